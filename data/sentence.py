@@ -47,6 +47,7 @@ class Sentence:
     brackets: tuple[Bracket, ...] = ()  # (label, start, end), half-open, parent first
     categories: tuple[str, ...] = ()  # for targets across a corpus: phone or synset, else ""
     name: str = ""  # the corpus's own id
+    document: str = ""  # shared by sentences that are not independent; empty if unmarked
     source: str = ""  # the file that it came from
     line: int = 0
     position: int = 0  # counted from 0 among the sentences of that file
