@@ -50,12 +50,12 @@ class LossMonitor(Callback):
 class PlateauSchedule(Callback):
     """Hewitt and Manning's schedule.
 
-    After each epoch without a better dev loss the rate falls tenfold. The fit stops after
-    `patience` such epochs in a row, and keeps the best weights.
+    After each epoch without a better dev loss the rate is multiplied by `decay`. The fit stops
+    after `patience` such epochs in a row, and keeps the best weights.
     """
 
-    def __init__(self, patience: int, listener: Listener) -> None:
-        self.patience, self.listener = patience, listener
+    def __init__(self, patience: int, listener: Listener, decay: float = 0.1) -> None:
+        self.patience, self.listener, self.decay = patience, listener, decay
         self.best, self.stale = math.inf, 0
         self.best_weights: dict[str, Any] = {}
         self.sum, self.rows = 0.0, 0
@@ -81,7 +81,7 @@ class PlateauSchedule(Callback):
         self.stale += 1
         trainer.should_stop = self.stale >= self.patience
         for group in trainer.optimizers[0].param_groups:
-            group["lr"] *= 0.1
+            group["lr"] *= self.decay
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self.best_weights:

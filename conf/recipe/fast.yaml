@@ -7,6 +7,7 @@ epochs: null
 min_steps: null
 max_steps: null
 warmup_steps: null
+patience: null
 batch_words: null
 batch_sentences: null
 scaling: null

@@ -25,6 +25,7 @@ from probes.methods.shared.phrases import phrase_positions
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.scoring.base import Scored
+from probes.scoring.dependency import with_gold_trees
 from probes.scoring.shared.labels import note_unseen
 
 Link = tuple[Span, Span, str, bool]  # the upper node, the lower, the type, and whether it is scored
@@ -55,7 +56,8 @@ class Directions(Analysis):
                 f"training data has {len(counts)} kind of them. Use a labelled treebank."
             )
         known = [name for name, _ in counts.most_common()]
-        punctuation, splits = evaluation.setup.corpus.punctuation, evaluation.splits
+        punctuation, target = evaluation.setup.corpus.punctuation, evaluation.experiment.target
+        splits = {n: with_gold_trees(s, target, punctuation) for n, s in evaluation.splits.items()}
         scored = {name: Scored(len(split.sentences)) for name, split in splits.items()}
         for prefix, probe in (("", space.probe), ("untrained_", space.untrained(train))):
             prototypes = _prototypes(_edges(space, probe, train, "none"), known)

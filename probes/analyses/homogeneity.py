@@ -79,7 +79,7 @@ class Homogeneity(Analysis):
         """Each phrase is one unit, however often it occurs."""
         groups = recurring(split.sentences, found)
         trials = self._trials(split, found, groups)
-        scored = Scored(max(1, len(trials)))
+        scored = Scored(max(1, len(trials)), unit="phrase")
         scored.counts["phrases"] = len(trials)
         if lonely := len(groups) - len(trials):
             scored.notes.append(

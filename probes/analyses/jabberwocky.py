@@ -18,7 +18,7 @@ from probes.scoring.base import Scored
 
 NOTE = (
     "Jabberwocky: unmarked scores are on the nonsense text; a drop is the ordinary score minus "
-    "that one, with an interval from the same resampled sentences."
+    "that one, with an interval from the same resamples."
 )
 
 

@@ -69,7 +69,8 @@ class Substitution(Analysis):
 
 def _score(space: Space, split: Split, trials: list[Trial]) -> Scored:
     swapped = Split(f"{split.name}_swapped", [each[kind] for _, each in trials for kind in KINDS])
-    before, after, scored = space.positions(split), space.positions(swapped), Scored(len(trials))
+    before, after = space.positions(split), space.positions(swapped)
+    scored = Scored(len(trials), unit="phrase", sentences=[each.sentence for each, _ in trials])
     scored.counts["phrases"] = len(trials)
     for unit, (phrase, _) in enumerate(trials):
         original, moves = before[rows(split, phrase)], {}

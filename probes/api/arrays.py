@@ -1,5 +1,6 @@
 """Fitting a probe to a caller's own vectors and trees."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
@@ -18,6 +19,8 @@ from probes.methods.base import Blueprint
 from probes.pipeline.experiment import Experiment
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.dependency import DependencyScorer
+
+log = logging.getLogger(__name__)
 
 # There is no dev split, so the decoder's weight is chosen on this many training sentences.
 TUNING_SENTENCES = 2000
@@ -54,6 +57,8 @@ def fit(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         module = method.build(Blueprint(table.width, rank, target, labels))
+    for note in method.idle_settings(module.blueprint):
+        log.warning("%s", note)
     scorer = DependencyScorer(module, "upos", experiment.decoder)
     train = examples(split, table, experiment, labels)
     # Lightning takes seconds to import, which a mistake in the arrays should not cost.
@@ -76,6 +81,7 @@ def fit(
             "provenance": "gold",
             "punctuation": "upos",
             "digests": {"train": split.digest},
+            "seen": {},  # arrays have no words by which they could be known again
         },
     )
     return TrainedProbe(saved)

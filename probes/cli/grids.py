@@ -66,7 +66,7 @@ def conditions(line: str) -> dict[str, list[Any]]:
 
 def _checkpoints(choice: str) -> list[str]:
     """A folder that is no model but holds models stands for them all, in natural order."""
-    folder = absolute(str(_parse([choice])[0].value()))
+    folder = absolute(str(_parse([choice])[0].value()).replace("\\${", "${"))
     models = [] if (folder / "config.json").exists() else list(folder.glob("*/config.json"))
 
     def natural(name: str) -> list[Any]:

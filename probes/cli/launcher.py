@@ -16,7 +16,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from probes.cli.hydra_app import quoted
+from probes.cli.hydra_app import escaped, literal
 from probes.cli.local_ray import local_ray
 from probes.cli.main import show_messages
 from probes.core.errors import first_line
@@ -69,8 +69,8 @@ class HydraLauncher:
 
     def _launch(self, jobs: Sequence[Job]) -> list[str | None]:
         config = self.config
-        place = quoted(f"hydra.sweep.dir={self.folder}")
-        OmegaConf.update(config, "hydra.sweep.dir", str(self.folder))
+        place = f"hydra.sweep.dir={literal(str(self.folder))}"
+        OmegaConf.update(config, "hydra.sweep.dir", escaped(str(self.folder)))
         launcher = Plugins.instance().instantiate_launcher(
             hydra_context=HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config)),
             task_function=partial(_work, list(jobs), self.sweep, self.threads),

@@ -7,7 +7,7 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from probes.cli import grids
-from probes.cli.hydra_app import Composer, evaluation_overrides, explained
+from probes.cli.hydra_app import Composer, explained
 from probes.cli.launcher import HydraLauncher
 from probes.cli.table import print_report
 from probes.core.errors import ProbesError
@@ -47,7 +47,7 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
         fits = grids.expand(settings.grids, user)
         run_dir = any(override.startswith("hydra.run.dir=") for override in overrides)
         named = master.hydra.sweep.dir or (master.hydra.run.dir if run_dir else "")
-        folder = absolute(named or _default_folder(master, user))
+        folder = absolute(str(named or _default_folder(master, user)))
     plan = Plan(folder, uuid.uuid4().hex)
     try:
         _add_fits(plan, composer, fits)
@@ -109,7 +109,7 @@ def _add_evaluations(plan: Plan, composer: Composer, settings: SweepSettings) ->
         if not fits:
             log.warning("No fit has %s, so %s is not run.", follow_up.of, follow_up.overrides)
         for overrides in variants:
-            changes = composer.plain("evaluate", ["run=unused", *evaluation_overrides(overrides)])
+            changes = composer.plain("evaluate", ["run=unused", *overrides])
             changes.pop("run")
             for planned in fits:
                 plan.add_evaluation(planned, overrides, changes)

@@ -6,8 +6,13 @@ defines one subclass of the group's base class, whose fields are the YAML's othe
 
 import importlib
 import inspect
+import os
 import pkgutil
+import sys
+import sysconfig
 from collections.abc import Mapping
+from importlib.machinery import PathFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -21,6 +26,11 @@ Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 T = TypeVar("T")
+
+
+def later(default: Any) -> Any:
+    """A setting added after a release. It is not stored at its default, so old runs still match."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Settings(BaseModel):
@@ -38,7 +48,9 @@ class Settings(BaseModel):
             name = str(problem["loc"][0]) if problem["loc"] else ""
             if problem["type"] == "extra_forbidden":
                 hint = suggest(prefix + name, (prefix + key for key in cls.model_fields))
-                raise ProbesError(f"{prefix}{name} is not a setting. {hint}") from None
+                if prefix == "dataset." and name in ("train", "dev", "test"):
+                    hint = "For your own files, add dataset=conllu, ptb or speech."
+                raise ProbesError(f"{prefix}{name} is not a setting here. {hint}") from None
             if problem["type"] == "missing" or problem["input"] is None:
                 raise ProbesError(f"{prefix}{name} is not set. Add {prefix}{name}=...") from None
             reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
@@ -84,6 +96,31 @@ def find_module(package: str, name: str, key: str) -> ModuleType:
     if name not in module_names(package):
         raise ProbesError(f"{key}={name} is not known. {suggest(name, module_names(package))}")
     return importlib.import_module(f"{package}.{name}")
+
+
+def refuse_enclosed_code(name: str, folder: Path) -> None:
+    """Refuse a dotted kind that would import a file that came with the run in `folder`.
+
+    That is one in the folder, or in a package around it that is not installed or on PYTHONPATH.
+    """
+    folder, search, parts = folder.resolve(), sys.path, name.split(".")
+    listed = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    chosen, installed = {Path(each).resolve() for each in listed}, sysconfig.get_path("purelib")
+    for depth, part in enumerate(parts if len(parts) > 1 and name not in sys.modules else ()):
+        spec = PathFinder.find_spec(part, search)  # finds it without running it
+        if spec is None:
+            return
+        search = list(spec.submodule_search_locations or ())
+        for place in (Path(each).absolute() for each in (spec.origin, *search) if each):
+            real = place.resolve()
+            inside = any(each.is_relative_to(folder) for each in (place, real))
+            around = not depth and folder.is_relative_to(real) and real.parent not in chosen
+            if part == "__main__" or ((inside or around) and not place.is_relative_to(installed)):
+                raise ProbesError(
+                    f"{folder}: this run names the module {name}, whose code ({place}) came with "
+                    "it and is not run. If you trust it, move it away from the run and put it on "
+                    "PYTHONPATH."
+                )
 
 
 def find_class(base: type[T], package: str, name: str, key: str) -> type[T]:

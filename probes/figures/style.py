@@ -2,6 +2,7 @@
 
 import io
 import logging
+import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -63,7 +64,9 @@ def render(
         warnings.simplefilter("always")
         figure = draw()
         if caption:
-            figure.supxlabel(caption, fontsize=8, color="#555555", wrap=True)
+            # Matplotlib's own wrapping reads $...$ as maths, whatever the style says.
+            lines = textwrap.fill(printable(caption), int(16 * figure.get_figwidth()))
+            figure.supxlabel(lines, fontsize=8, color="#555555")
         for suffix in formats:
             buffer = io.BytesIO()
             fast: Any = {"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {}

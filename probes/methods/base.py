@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ from probes.data.sentence import Sentence
 from probes.data.targets.base import Target
 
 Labels = dict[str, list[str]]
+
+DEFAULT_RANK = 128
 
 # The fast recipe for linear maps that are fitted to trees; chosen on EWT dev.
 TREE_RECIPE = {
@@ -87,6 +89,7 @@ class Probe(nn.Module, ABC):
 class Method(Part):
     group = "probe"
     package = "probes.methods"
+    has_rank: ClassVar[bool] = True
 
     @abstractmethod
     def needs(self) -> set[str]:
@@ -101,6 +104,20 @@ class Method(Part):
                 f"probe={self.label} needs {' and '.join(lacking)}, which target={target.label} "
                 "does not have. Use probe=distance, or choose another target or dataset."
             )
+
+    def check_scaling(self, scaling: str) -> None:
+        """Refuse a `recipe.scaling` that it cannot absorb."""
+
+    def idle_settings(self, blueprint: Blueprint) -> list[str]:
+        """Notes on settings that cannot do here what they say."""
+        rank, width = blueprint.rank, blueprint.width
+        if not self.has_rank and rank != DEFAULT_RANK:
+            return [f"probe={self.label} has a row for each class, so rank={rank} changes nothing."]
+        if self.has_rank and rank > width:
+            return [
+                f"rank={rank} is above the width of the vectors, so B has rank {width} at most."
+            ]
+        return []
 
     def scorer(self, target: Target) -> str:
         """The module of `probes.scoring` that scores it."""

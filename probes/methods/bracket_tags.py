@@ -16,6 +16,8 @@ from probes.methods.shared import classes
 
 
 class BracketTags(Method):
+    has_rank = False
+
     # It reads `layer` and those below it at this spacing, up to this many in all.
     layer_count: Positive = 4
     layer_step: Positive = 3

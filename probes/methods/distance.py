@@ -66,6 +66,16 @@ class Distance(Method):
                 "have. Set it to 0."
             )
 
+    def idle_settings(self, blueprint: Blueprint) -> list[str]:
+        notes = super().idle_settings(blueprint)
+        has_error = self.fits_distances() or self.fits_depth(blueprint.target)
+        if self.error != "absolute" and not has_error:
+            notes.append(f"probe={self.label} fits no distances, so probe.error changes nothing.")
+        return notes
+
+    def fits_distances(self) -> bool:
+        return True
+
     def fits_depth(self, target: Target) -> bool:
         if self.depth is not None:
             return self.depth

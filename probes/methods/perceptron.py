@@ -48,6 +48,9 @@ class Perceptron(Distance):
             )
         super().check(target)
 
+    def fits_distances(self) -> bool:
+        return False
+
     def build(self, blueprint: Blueprint) -> "PerceptronProbe":
         return PerceptronProbe(blueprint, self)
 

@@ -26,6 +26,9 @@ class Polar(Distance):
             raise ValueError("distance_weight and angular_weight are both 0; raise one of them")
         return self
 
+    def fits_distances(self) -> bool:
+        return bool(self.distance_weight)
+
     def build(self, blueprint: Blueprint) -> "PolarProbe":
         return PolarProbe(blueprint, self)
 

@@ -23,6 +23,8 @@ def tags_of(sentence: Sentence, column: str) -> Sequence[str]:
 
 
 class PartOfSpeech(Method):
+    has_rank = False
+
     tags: Literal["auto", "upos", "xpos"] = "auto"  # auto takes upos where there is any
 
     def needs(self) -> set[str]:

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from probes.core.errors import ProbesError
 from probes.core.parts import Positive
-from probes.data.examples import Batch, Examples, Gold
+from probes.data.examples import Batch, Gold
 from probes.data.sentence import Sentence
 from probes.data.targets.base import Target
 from probes.decoders.bracket_tags import chains
@@ -28,6 +28,12 @@ class SpanLabel(Method):
 
     def needs(self) -> set[str]:
         return {"brackets"}
+
+    def check_scaling(self, scaling: str) -> None:
+        if self.input == "mix" and scaling == "whiten":
+            raise ProbesError(
+                "Whitening blends the layers of a mix. Use recipe.scaling=standardise."
+            )
 
     def scorer(self, target: Target) -> str:
         return "span_label"
@@ -88,13 +94,6 @@ class SpanProbe(Probe):
             nn.LayerNorm(method.hidden),
             nn.Linear(method.hidden, len(blueprint.labels["phrases"])),
         )
-
-    def prepare(self, train: Examples, seed: int) -> None:
-        scaling = train.vectors.scaling
-        if self.mix is not None and scaling is not None and scaling.ndim > 1:
-            raise ProbesError(
-                "Whitening blends the layers of a mix. Use recipe.scaling=standardise."
-            )
 
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
         return {"words": self.projection(vectors if self.mix is None else self.mix(vectors))}

@@ -42,6 +42,9 @@ class PairSpearman(Statistic):
     def values(self, weights: np.ndarray) -> np.ndarray:
         return np.clip([self._weighted(row) + self._offset for row in weights], -1, 1)
 
+    def limits(self) -> tuple[float, float]:
+        return -1, 1
+
     def _weighted(self, unit_weights: np.ndarray) -> float:
         """The correlation if each pair were repeated as often as its weight."""
         unit_weights = np.ascontiguousarray(unit_weights)

@@ -18,6 +18,8 @@ class Statistic(ABC):
 
     units: int
     resamples: int = RESAMPLES
+    # The document of each unit, numbered from 0. If set, whole documents are drawn instead.
+    documents: np.ndarray | None = None
 
     @abstractmethod
     def values(self, weights: np.ndarray) -> np.ndarray:
@@ -25,6 +27,15 @@ class Statistic(ABC):
 
     def value(self) -> float | None:
         value = float(self.values(np.ones((1, self.units)))[0])
+        return value if np.isfinite(value) else None
+
+    def limits(self) -> tuple[float, float]:
+        """What no interval may reach past."""
+        return -np.inf, np.inf
+
+    def among(self, kept: np.ndarray) -> "Statistic | float | None":
+        """The score of the units that `kept` marks, (units,)."""
+        value = float(self.values(kept[None].astype(float))[0]) if kept.any() else np.nan
         return value if np.isfinite(value) else None
 
 
@@ -56,6 +67,16 @@ class Tally(Statistic):
             return np.asarray(score + (weights - 1) @ influence)
         with np.errstate(invalid="ignore"):
             return np.asarray((weights @ numerators).sum(1) / (weights @ denominators).sum(1))
+
+    def limits(self) -> tuple[float, float]:
+        if any(abs(top) > bottom for _, _, top, bottom in self.records):
+            return super().limits()
+        return -float(any(top < 0 for _, _, top, _ in self.records)), 1
+
+    def among(self, kept: np.ndarray) -> "Tally":
+        part = Tally(self.units)
+        part.records = [record for record in self.records if kept[record[0]]]
+        return part
 
     def _jackknife(self) -> tuple[float, np.ndarray]:
         """The score, and how much lower it is without each unit, centred; (units,)."""

@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from probes.core.errors import ProbesError, suggest
-from probes.data.corpora.base import SPLITS, Dataset, FileDataset, Request
+from probes.core.parts import refuse_enclosed_code
+from probes.data.corpora.base import SPLITS, Dataset, FileDataset
 from probes.data.examples import Examples
-from probes.data.sentence import Split
+from probes.data.overlap import Seen
+from probes.data.sentence import Corpus, Split
+from probes.data.targets.base import Target
 from probes.methods.base import Blueprint, Probe
 from probes.pipeline.baselines import add_baseline, chain_tree
 from probes.pipeline.experiment import Experiment
@@ -18,10 +21,13 @@ from probes.runs.folder import check_writable
 from probes.runs.results import INCIDENTAL, PROBE, RESULTS, Results, read_results
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Scored, Scorer
+from probes.scoring.dependency import with_gold_trees
+from probes.training.recipe import Recipe
 
 # The rest of a run's settings are baked into its trained weights.
 CHANGEABLE = ("dataset", "model", "target", "decoder", "precision", *INCIDENTAL)
 
+_DATA_PARTS = (Dataset, Target)
 _HUB_SOURCE = ("name", "config", "revision")
 # Dataset settings that leave it the same sentences, or some of them.
 _FILTERS = Dataset.model_fields.keys() - {"kind"}
@@ -30,7 +36,11 @@ _FILTERS = Dataset.model_fields.keys() - {"kind"}
 def read_probe(run: Path) -> SavedProbe:
     if (run / RESULTS).exists():
         read_results(run)  # refuses a newer format
-    return SavedProbe.read(run)
+    saved = SavedProbe.read(run)
+    for group in saved.config.values():
+        for key in group.keys() & {"kind", "geometry"} if isinstance(group, dict) else ():
+            refuse_enclosed_code(str(group[key]), run if run.is_dir() else run.parent)
+    return saved
 
 
 def restore_probe(saved: SavedProbe, experiment: Experiment) -> Probe:
@@ -65,6 +75,7 @@ def changed_experiment(saved: SavedProbe, changes: Mapping[str, Any]) -> Experim
             f"This probe was trained for target={saved.config['target']['label']}. "
             f"Train another for target={config['target']['label']}."
         )
+    config["recipe"] = Recipe.parse(config["recipe"], "recipe.")
     experiment = Experiment.from_config({k: v for k, v in config.items() if v is not None})
     if (changes.get("model") or {}).get("revision"):
         return experiment
@@ -121,10 +132,16 @@ class Evaluation:
         self.setup = Setup(self.experiment, training=False)
 
     def training_split(self) -> Split:
-        """The sentences that the probe was trained on, read again."""
-        dataset = Dataset.build_part(self.saved.config["dataset"])
-        request = Request(self.setup.workspace, self.experiment.target.kind, training=True)
-        return dataset.load(request).splits["train"]
+        """The sentences that the probe was trained on, read again, with the target's own trees."""
+        corpus = self._training_corpus()
+        return with_gold_trees(corpus.splits["train"], self.experiment.target, corpus.punctuation)
+
+    def _training_corpus(self) -> Corpus:
+        parts = {part.group: part.build_part(self.saved.config[part.group]) for part in _DATA_PARTS}
+        corpus = Setup(self.experiment.model_copy(update=parts), True, self.setup.memo).corpus
+        if corpus.splits["train"].digest != self.saved.trained_on["digests"]["train"]:
+            self.setup.notes.append("The train data has changed since this probe was trained.")
+        return corpus
 
     @property
     def scorer(self) -> Scorer:
@@ -167,15 +184,17 @@ class Evaluation:
         check_writable(folder)
         setup, scorer, label = self.setup, self.scorer, (analysis or {}).get("label")
         self._note_changed_data()
+        seen = self._seen()
         with tracked(setup, setup.resolved(scorer), folder, "evaluate", analysis=label) as tracker:
             started = time.perf_counter()
             outcome = work(self) if work else self._score_with_baseline()
             elapsed = time.perf_counter() - started - setup.store.extraction_seconds
             outcome.seconds["evaluate"] = elapsed
             source = {"run": str(self.run), "probe": self.saved.name} | self.saved.trained_on
+            source.pop("seen", None)
             source["settings"] = self.saved.config["dataset"]
             outcome.extra |= {"job": "evaluate", "analysis": analysis, "trained_on": source}
-            return publish(setup, scorer, outcome, folder, tracker)
+            return publish(setup, scorer, outcome, seen, folder, tracker)
 
     def _note_changed_data(self) -> None:
         before, notes = self.saved.trained_on["digests"], self.setup.notes
@@ -183,5 +202,12 @@ class Evaluation:
         for name, split in self.splits.items():
             if same_settings and before.get(name, split.digest) != split.digest:
                 notes.append(f"The {name} data has changed since this probe was trained.")
-            if split.digest == before["train"]:
-                notes.append(f"The {name} data is this probe's training data.")
+
+    def _seen(self) -> Seen:
+        if "seen" in self.saved.trained_on:
+            return Seen.from_json(self.saved.trained_on["seen"])
+        try:  # it was saved without hashes
+            return Seen.of(self._training_corpus().splits)
+        except ProbesError as error:
+            self.setup.notes.append(f"Overlap with the training data was not checked. {error}")
+            return Seen({})

@@ -11,7 +11,7 @@ from probes.core.parts import Natural, Positive, Settings, find_class
 from probes.data.corpora.base import Dataset
 from probes.data.encoders.base import Model
 from probes.data.targets.base import Target
-from probes.methods.base import Method, Probe
+from probes.methods.base import DEFAULT_RANK, Method, Probe
 from probes.runs.tracking import Tracking
 from probes.scoring.base import Scorer
 from probes.training.recipe import Recipe
@@ -25,7 +25,7 @@ class Experiment(Settings):
     control: SerializeAsAny[Control]
     recipe: Recipe
     layer: Natural | None = None
-    rank: Positive = 128
+    rank: Positive = DEFAULT_RANK
     seed: Natural = 0
     decoder: str | None = None
     precision: Precision = "auto"
@@ -45,7 +45,9 @@ class Experiment(Settings):
         method.check(target)
         parts["control"].check(method, target)
         suggestions = target.recipe_defaults(), method.recipe_defaults(target)
-        parts["recipe"] = Recipe.settle(config.get("recipe", {}), *suggestions)
+        given = config.get("recipe", {})
+        parts["recipe"] = given if isinstance(given, Recipe) else Recipe.settle(given, *suggestions)
+        method.check_scaling(parts["recipe"].scaling)
         parts["wandb"] = Tracking.parse(config.get("wandb", {}), "wandb.")
         parts["figures"] = True if config.get("figures") is None else config["figures"]
         return cls.parse({**config, **parts})

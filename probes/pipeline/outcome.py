@@ -11,11 +11,13 @@ from typing import Any
 import yaml
 
 import probes
+from probes.data.overlap import Seen
 from probes.figures.style import render
 from probes.metrics.bootstrap import interval
 from probes.metrics.statistic import Statistic
 from probes.pipeline.experiment import Experiment
 from probes.pipeline.setup import Setup
+from probes.pipeline.validity import check_overlap, resample_documents
 from probes.runs.folder import write_run
 from probes.runs.results import CONFIG, FORMAT, PROVENANCE_NOTES, Results
 from probes.runs.statistics import statistic_files
@@ -48,10 +50,13 @@ def tracked(
 
 
 def publish(
-    setup: Setup, scorer: Scorer, outcome: Outcome, folder: Path, tracker: Tracker
+    setup: Setup, scorer: Scorer, outcome: Outcome, seen: Seen, folder: Path, tracker: Tracker
 ) -> Results:
     """Write the run folder, and only then tell W&B."""
     experiment = setup.resolved(scorer)
+    for name, split in setup.corpus.splits.items():
+        if name in outcome.scored and not experiment.target.splits_itself:
+            check_overlap(outcome.scored[name], split, seen)
     results = _results(setup, experiment, scorer, outcome)
     files: dict[str, str | bytes] = {CONFIG: yaml.safe_dump(results["config"], sort_keys=False)}
     for split, scored in outcome.scored.items():
@@ -63,14 +68,22 @@ def publish(
     return results
 
 
+def stored_inputs(setup: Setup) -> dict[str, str]:
+    """For each split whose vectors come from more than its words, a name for those files."""
+    splits = setup.corpus.splits.values() if setup.layers else ()
+    found = ((split, setup.encoder.fingerprint(split)) for split in splits)
+    return {split.name: name for split, name in found if name != split.text_digest}
+
+
 def _results(setup: Setup, experiment: Experiment, scorer: Scorer, outcome: Outcome) -> Results:
     corpus = setup.corpus
-    metrics, intervals = {}, {}
+    metrics, intervals, resampled = {}, {}, {}
     breakdowns: dict[str, Any] = {}
     counts, notes = dict(corpus.counts), [*corpus.notes, *setup.notes]
     for name, split in corpus.splits.items():
         counts |= {f"{name}/sentences": len(split.sentences), f"{name}/words": split.words}
     for name, scored in outcome.scored.items():
+        resampled[name] = resample_documents(scored, corpus.splits.get(name))
         for metric, score in scored.metrics.items():
             key = f"{name}/{metric}"
             metrics[key] = score.value() if isinstance(score, Statistic) else score
@@ -97,6 +110,8 @@ def _results(setup: Setup, experiment: Experiment, scorer: Scorer, outcome: Outc
             "corpus": setup.source.digest,
             "digests": {name: split.digest for name, split in corpus.splits.items()},
             "units": {name: scored.units for name, scored in outcome.scored.items()},
+            "resampled": resampled,
+            "inputs": stored_inputs(setup),
         },
         "probe": scorer.probe.facts(),
         "weights": setup.weights(),

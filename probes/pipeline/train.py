@@ -5,9 +5,10 @@ import time
 from pathlib import Path
 
 from probes.core.files import digest
+from probes.data.overlap import Seen
 from probes.methods.base import Probe
 from probes.pipeline.experiment import Experiment
-from probes.pipeline.outcome import Outcome, publish, tracked
+from probes.pipeline.outcome import Outcome, publish, stored_inputs, tracked
 from probes.pipeline.setup import Memo, Setup
 from probes.runs.folder import check_writable
 from probes.runs.results import INCIDENTAL, PROBE, Results
@@ -25,6 +26,8 @@ class Training:
         self.probe: Probe = setup.new_probe()
         self.scorer: Scorer = setup.scorer(self.probe)
         self.experiment = setup.resolved(self.scorer)
+        if setup.layers:
+            setup.notes += experiment.probe.idle_settings(self.probe.blueprint)
 
     @property
     def settings_digest(self) -> str:
@@ -68,11 +71,12 @@ class Training:
             self.scorer.tune(examples["dev"])
             outcome = Outcome({name: self.scorer.score(each) for name, each in examples.items()})
             outcome.seconds = {"fit": fitted - started, "evaluate": time.perf_counter() - fitted}
-            outcome.files[PROBE] = self._saved().to_bytes()
+            seen = Seen.of(splits)
+            outcome.files[PROBE] = self._saved(seen).to_bytes()
             outcome.extra = {"job": "train", "identity": self.identity}
-            return publish(setup, self.scorer, outcome, folder, tracker)
+            return publish(setup, self.scorer, outcome, seen, folder, tracker)
 
-    def _saved(self) -> SavedProbe:
+    def _saved(self, seen: Seen) -> SavedProbe:
         blueprint, corpus = self.probe.blueprint, self.setup.corpus
         return SavedProbe(
             tensors=self.probe.state_dict(),
@@ -86,5 +90,7 @@ class Training:
                 "provenance": corpus.provenance,
                 "punctuation": corpus.punctuation,
                 "digests": {name: split.digest for name, split in corpus.splits.items()},
+                "inputs": stored_inputs(self.setup),
+                "seen": seen.to_json(),
             },
         )

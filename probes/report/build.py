@@ -17,7 +17,7 @@ from probes.core.parts import module_names
 from probes.figures.style import render
 from probes.report import formats
 from probes.report.blocks import Chart, Section, Table
-from probes.report.comparison import mismatches
+from probes.report.comparison import leaks, mismatches
 from probes.report.runs import Run, find_runs
 
 _SECTIONS = "probes.report.sections"
@@ -44,6 +44,7 @@ def build_report(root: Path, folder: Path | None = None) -> Report:
         raise ProbesError(f"{root}: no finished run under this folder. {reason}")
     modules = [importlib.import_module(f"{_SECTIONS}.{name}") for name in module_names(_SECTIONS)]
     sections = [s for m in sorted(modules, key=lambda m: m.ORDER) for s in m.sections(runs)]
+    warnings += leaks(runs)
     warnings += mismatches(runs) + [text for section in sections for text in section.warnings]
     files: dict[str, str | bytes] = {"runs.csv": formats.runs_csv(runs, root)}
     images = {}

@@ -38,9 +38,10 @@ class Series:
     @property
     def primary(self) -> str:
         """The metric by which its best layer and rank are picked."""
-        run = self.runs[0]
-        order = ("las", *HEADLINES) if run["probe.angular_weight"] is not None else HEADLINES
-        return next((m for m in order if run.metric(f"dev/{m}") is not None), "loss")
+        runs = self.runs
+        order = HEADLINES if runs[0]["probe.angular_weight"] is None else ("las", *HEADLINES)
+        defined = (m for m in order if any(run.metric(f"dev/{m}") is not None for run in runs))
+        return next(defined, "loss")
 
     def cells(self) -> dict[tuple[int, int], list[Run]]:
         """The seeds of each layer and rank."""
@@ -103,6 +104,12 @@ def groups(runs: Sequence[Run]) -> list[Group]:
     return result
 
 
+def leaks(runs: Sequence[Run]) -> list[str]:
+    """The notes on scores of seen data, once each, without each run's own figures."""
+    notes = (note for run in runs for note in run.results["notes"] if " overlap: " in note)
+    return list(dict.fromkeys(note.partition(" On the ")[0] for note in notes))
+
+
 def mismatches(runs: Sequence[Run]) -> list[str]:
     """Warnings about runs whose scores cannot be compared."""
     fits = [run for run in runs if run.is_fit]
@@ -118,6 +125,13 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
             f"These runs differ in data or in the items taken from it ({described}). "
             "Compare only within a table."
         )
+    for members in by_data.values():
+        drawn = {run.results["data"].get("resampled", {}).get("dev") for run in members}
+        if drawn >= {"document", None}:
+            warnings.append(
+                f"Some runs on {members[0]['dataset']} were stored with intervals over sentences, "
+                "which are narrower than the others' over documents. Fit or evaluate them again."
+            )
     for name in sorted({name for run in runs for name in run.results["conventions"]}):
         values = {str(c[name]) for run in runs if name in (c := run.results["conventions"])}
         if len(values) > 1:
@@ -161,7 +175,7 @@ def _tell_apart(run: Run, twins: Sequence[Run]) -> str:
 
 
 def _series(runs: Sequence[Run]) -> list[Series]:
-    by_settings = group_by(runs, lambda run: (same_except(run, *AXES), _model_version(run)))
+    by_settings = group_by(runs, lambda run: same_except(run, *AXES))
     names = [key for key in ("model", "probe") if len({run[key] for run in runs}) > 1]
     found = []
     for members in by_settings.values():
@@ -177,12 +191,6 @@ def _series(runs: Sequence[Run]) -> list[Series]:
         parts += [f"{key.removeprefix('probe.')}={shown(first[key])}" for key in details]
         found.append(Series(", ".join(parts), members))
     return sorted(found, key=_place)
-
-
-def _model_version(run: Run) -> str:
-    """Fits on a model that was edited or updated in between are not seeds of one another."""
-    weights = run.results["weights"]
-    return str(weights.get("checksum") or weights.get("commit"))
 
 
 def _usually_off(run: Run, key: str, variants: Sequence[Run]) -> bool:

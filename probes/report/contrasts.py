@@ -12,11 +12,8 @@ _ALWAYS_NAMED = ("model", "layer", "probe", "dataset")
 
 def analysed_seeds(runs: Sequence[Run], analysis: str) -> list[list[Run]]:
     """The runs of one analysis, grouped where their probes differ only in seed."""
-
-    def probe(run: Run) -> tuple[str, str]:
-        return same_except(run, "seed"), run.results["trained_on"]["digests"]["train"]
-
-    return list(group_by((run for run in runs if run["analysis"] == analysis), probe).values())
+    chosen = (run for run in runs if run["analysis"] == analysis)
+    return list(group_by(chosen, lambda run: same_except(run, "seed")).values())
 
 
 def headline_split(run: Run) -> str:
@@ -51,7 +48,7 @@ def score_cell(runs: Sequence[Run], key: str) -> Cell:
 
 
 def difference_cell(first: Sequence[Run], key: str, second: Sequence[Run], other_key: str) -> Cell:
-    """The first score minus the second, with an interval from the same resampled sentences."""
+    """The first score minus the second, with an interval from the same resamples."""
     one, other = seed_statistics(first, key), seed_statistics(second, other_key)
     found = compare(one, other) if one and other and one[0].units == other[0].units else None
     if found is None:

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from probes.core.errors import ProbesError
+from probes.core.files import digest
 from probes.metrics.bootstrap import Interval, interval
 from probes.metrics.names import format_interval, format_score
 from probes.metrics.statistic import Statistic
@@ -25,6 +26,7 @@ K = TypeVar("K", bound=Hashable)
 class Run:
     folder: Path
     results: Results
+    renamed: Mapping[str, str] = field(default_factory=dict)  # settings as a report shows them
 
     def __getitem__(self, key: str) -> Any:
         """A flat name ("model", "layer", "probe", ...) or a setting ("probe.curvature")."""
@@ -36,7 +38,15 @@ class Run:
         config = {k: v for k, v in self.results["config"].items() if k not in INCIDENTAL}
         flat = {k: v for k, v in _flatten(config).items() if not k.endswith((".label", ".kind"))}
         analysis = self.results.get("analysis") or {}
-        return dict(self.results["run"] | flat | {"analysis": analysis.get("label")})
+        named = {"analysis": analysis.get("label"), **self.renamed}
+        return dict(self.results["run"] | flat | named)
+
+    def with_names(self, **names: str) -> "Run":
+        return replace(self, renamed={**self.renamed, **names})
+
+    @property
+    def trained_on(self) -> dict[str, Any]:
+        return dict(self.results["data" if self.is_fit else "trained_on"])
 
     @property
     def is_fit(self) -> bool:
@@ -65,7 +75,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Estimate:
-    """The mean over seeds, with a 95% interval for that mean over resampled sentences."""
+    """The mean over seeds, with a 95% interval for that mean over resampled data."""
 
     mean: float
     interval: Interval | None
@@ -85,7 +95,49 @@ def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
                 runs.append(Run(path.parent, read_results(path.parent)))
             except ProbesError as error:
                 problems.append(f"Left out: {error}")
-    return runs, problems
+    runs = _one_precision(runs)
+    marked = _mark_versions(runs)
+    if stale := sorted({run["model"] for run in marked if "model" in run.renamed}):
+        problems.append(
+            "A model or its stored vectors changed between runs, so each version is shown apart "
+            f"and never pooled: {', '.join(stale)}. Remove the stale runs, or fit them again."
+        )
+    return marked, problems
+
+
+def _mark_versions(runs: list[Run]) -> list[Run]:
+    """Give each version of a model, or of its stored vectors, a name of its own."""
+
+    def model(run: Run) -> str:
+        return digest({k: v for k, v in run.settings.items() if k.split(".")[0] == "model"})
+
+    def weights(run: Run) -> str:
+        return digest({k: v for k, v in run.results["weights"].items() if k != "random_seed"})
+
+    def source(run: Run) -> str:
+        return digest([model(run), run.results["data"]["corpus"], run.trained_on["digests"]])
+
+    def files(run: Run) -> str:
+        return digest([run.results["data"].get("inputs") or {}, run.trained_on.get("inputs") or {}])
+
+    read = [run for run in runs if run.results["weights"]]
+    by_model = group_by(read, lambda run: (model(run), run["control"])).values()
+    edited = {model(some[0]) for some in by_model if len(set(map(weights, some))) > 1}
+    marks = {run: weights(run)[:6] for run in read if model(run) in edited}
+    for some in group_by(read, source).values():
+        if len(set(map(files, some))) > 1:
+            marks |= {run: marks.get(run, "") + files(run)[:6] for run in some}
+    return [r.with_names(model=f"{r['model']} @{marks[r]}") if r in marks else r for r in runs]
+
+
+def _one_precision(runs: list[Run]) -> list[Run]:
+    """`auto` may choose another precision for each layer and model, which is no new setting."""
+    alike = group_by(
+        runs, lambda run: (run["model"], run["model.revision"], run["layer"], run["control"])
+    )
+    if any(len({run["precision"] for run in some}) > 1 for some in alike.values()):
+        return runs
+    return [run.with_names(precision="auto") for run in runs]
 
 
 def group_by(runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]:
@@ -101,8 +153,8 @@ def same_except(run: Run, *free: str) -> str:
     Naming a group, such as "model", frees all its settings too.
     """
     kept = {k: v for k, v in run.settings.items() if k not in free and k.split(".")[0] not in free}
-    data = None if "dataset" in free or "control" in free else run.results["data"]["digests"]
-    return json.dumps([kept, data, run.is_fit], sort_keys=True)
+    data = [run.results["data"]["corpus"], None if run.is_fit else run.trained_on["digests"]]
+    return json.dumps([kept, None if "dataset" in free else data], sort_keys=True)
 
 
 def mean_score(runs: Sequence[Run], key: str) -> float | None:

@@ -15,6 +15,7 @@ from probes.metrics.statistic import Statistic, Tally
 from probes.runs.results import Results, is_intact
 
 _TALLIES, _PAIRS = "scores/{split}.csv", "scores/{split}-{metric}-pairs.npz"
+_DOCUMENTS = "scores/{split}-documents.csv"
 
 
 def statistic_files(split: str, metrics: Mapping[str, object]) -> dict[str, str | bytes]:
@@ -25,6 +26,10 @@ def statistic_files(split: str, metrics: Mapping[str, object]) -> dict[str, str 
     for metric, statistic in metrics.items():
         if isinstance(statistic, PairSpearman) and statistic.value() is not None:
             files[_PAIRS.format(split=split, metric=metric)] = _pairs_npz(statistic)
+    known = (s.documents for s in metrics.values() if isinstance(s, Statistic))
+    if (documents := next(known, None)) is not None:
+        rows = (f"{unit},{document}\n" for unit, document in enumerate(documents))
+        files[_DOCUMENTS.format(split=split)] = "".join(["unit,document\n", *rows])
     return files
 
 
@@ -37,6 +42,10 @@ def read_statistics(folder: Path, results: Results, split: str) -> dict[str, Sta
         metric = key.removeprefix(f"{split}/")
         if path := _stored(folder, results, _PAIRS.format(split=split, metric=metric)):
             found[metric] = _read_pairs(path, results["data"]["units"][split], score)
+    if path := _stored(folder, results, _DOCUMENTS.format(split=split)):
+        documents = np.loadtxt(path, int, delimiter=",", skiprows=1, usecols=1)
+        for statistic in found.values():
+            statistic.documents = documents
     return found
 
 

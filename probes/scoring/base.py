@@ -36,6 +36,8 @@ class Scored:
     notes: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # path in the run folder -> text
     figures: dict[str, Callable[[], "Figure"]] = field(default_factory=dict)  # drawn if wanted
+    unit: str = "sentence"  # what the units are
+    sentences: Sequence[int] | None = None  # the sentence of each unit, if that is something else
 
     def tally(self, metric: str) -> Tally:
         """The tally of `metric`, begun on first use."""

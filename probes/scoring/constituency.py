@@ -49,6 +49,11 @@ class ConstituencyScorer(Scorer):
                 f"decoder={wanted} needs depths, which this probe does not give. "
                 "Use decoder=neighbour_joining, or train with probe.depth=true."
             )
+        if wanted == "midpoint" and "points" in gives and not isinstance(self.probe, DistanceProbe):
+            raise ProbesError(
+                "decoder=midpoint needs a geometry in which to find midpoints, and this probe has "
+                "none. Use decoder=average, or probe=distance with probe.geometry=your.module."
+            )
         return wanted or ("top_down" if "depths" in gives else "neighbour_joining")
 
     def conventions(self) -> dict[str, Any]:

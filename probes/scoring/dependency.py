@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from probes.core.errors import ProbesError
-from probes.data.examples import Batch, Examples
+from probes.data.examples import Batch, Examples, Gold
 from probes.data.punctuation import scored_words
 from probes.data.readers import conll
-from probes.data.sentence import Sentence
+from probes.data.sentence import Sentence, Split
+from probes.data.targets.base import Target
 from probes.decoders.dependency import arborescence_tree, rooted_tree, signed_tree
 from probes.decoders.sign import EdgeTypes, read_edges
 from probes.decoders.spanning_tree import adjacency, minimum_spanning_trees
@@ -42,6 +43,27 @@ class Reading:
         parents = np.array(self.sentence.heads) - 1
         dependents = np.flatnonzero(self.keep & (parents >= 0) & self.keep[parents])
         return dependents, parents[dependents]
+
+
+def gold_tree(sentence: Sentence, gold: Gold, punctuation: str) -> Sentence:
+    """The sentence with the heads that a target's arrays stand for, if they are not its own."""
+    if "distances" not in gold:
+        return sentence
+    distances, depths, heads = gold["distances"], gold.get("depths"), np.array(sentence.heads)
+    if len(heads):
+        same_edges = (adjacency(heads - 1) == (distances == 1)).all()
+        if same_edges and (depths is None or heads[depths.argmin()] == 0):
+            return sentence
+    keep = scored_words(sentence, punctuation)
+    spanning = minimum_spanning_trees(distances[None], keep[None])[0]
+    parents = rooted_tree(distances, spanning, depths, keep)
+    return replace(sentence, heads=tuple((parents + 1).tolist()))
+
+
+def with_gold_trees(split: Split, target: Target, punctuation: str) -> Split:
+    if "relations" not in target.offers:
+        return split
+    return Split(split.name, [gold_tree(s, target.gold(s), punctuation) for s in split.sentences])
 
 
 class DependencyScorer(Scorer):
@@ -74,8 +96,7 @@ class DependencyScorer(Scorer):
             return
         right = np.zeros(len(ALPHAS))
         for batch, outputs in self.predictions(dev):
-            sentences = [dev.split.sentences[member] for member in batch.members]
-            for reading in self.read(sentences, outputs, typed=True):
+            for reading in self.read(self.gold_trees(dev, batch), outputs, typed=True):
                 assert reading.distances is not None
                 assert reading.edges is not None
                 dependents, heads = reading.arcs
@@ -84,6 +105,13 @@ class DependencyScorer(Scorer):
                     tree = arborescence_tree(reading.distances, reading.edges, reading.keep, alpha)
                     right[index] += (typed & (tree[dependents] == heads)).sum()
         self.prototypes.alpha.fill_(ALPHAS[right.argmax()])
+
+    def gold_trees(self, examples: Examples, batch: Batch) -> list[Sentence]:
+        gold, sentences = {k: v.numpy() for k, v in batch.gold.items()}, examples.split.sentences
+        return [
+            gold_tree(sentences[member], {k: v[row] for k, v in gold.items()}, self.punctuation)
+            for row, member in enumerate(batch.members)
+        ]
 
     def read(
         self, sentences: list[Sentence], outputs: Outputs, typed: bool = False
@@ -131,7 +159,7 @@ class DependencyScorer(Scorer):
         gallery: dict[int, figures.Example] = {}
         for batch, outputs in self.predictions(examples, scored):
             add_correlations(scored, batch, outputs)
-            readings = list(self.read([sentences[member] for member in batch.members], outputs))
+            readings = list(self.read(self.gold_trees(examples, batch), outputs))
             if "distances" in outputs:
                 self._add_uuas(scored, batch, readings)
             for member, reading in zip(batch.members.tolist(), readings, strict=True):

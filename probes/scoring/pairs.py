@@ -26,7 +26,7 @@ _ENOUGH_UNITS = 10
 
 
 class PairScorer(Scorer):
-    unit_name: ClassVar[str] = "units"
+    unit: ClassVar[str] = "item"
 
     def conventions(self) -> dict[str, Any]:
         """The target's settings say which items are paired."""
@@ -39,7 +39,10 @@ class PairScorer(Scorer):
     def score(self, examples: Examples) -> Scored:
         assert isinstance(examples, PairExamples)
         items = examples.items
-        scored = Scored(int(items.units.max()) + 1)
+        scored = Scored(int(items.units.max()) + 1, unit=self.unit)
+        if self.unit == "recording":
+            sentences = enumerate(examples.split.sentences)
+            scored.sentences = [index for index, each in sentences if any(each.categories)]
         predicted, gold, ends, points = [], [], [], []
         members: list[np.ndarray] = []
         own_scores = np.full(len(items), np.nan)
@@ -50,7 +53,7 @@ class PairScorer(Scorer):
             gold.append(theirs[first, second])
             ends.append(items.units[batch.members].astype(np.int32)[np.stack([first, second])])
             own_scores[batch.members] = spearman(_off_diagonal(ours), _off_diagonal(theirs))
-            if sum(map(len, members)) < _DRAWN_ITEMS:
+            if "points" in outputs and sum(map(len, members)) < _DRAWN_ITEMS:
                 members.append(batch.members)
                 points.append(outputs["points"][0])
         statistic = PairSpearman(
@@ -66,10 +69,11 @@ class PairScorer(Scorer):
         elif 1 < scored.units < _ENOUGH_UNITS:
             scored.notes.append(
                 f"The {examples.split.name} interval resamples only {scored.units} "
-                f"{self.unit_name}, so it is likely to be too narrow."
+                f"{self.unit}s, so it is likely to be too narrow."
             )
         scored.files[f"scores/{examples.split.name}-items.csv"] = _items_csv(items, own_scores)
-        scored.figures = self.figures(items, np.concatenate(members), np.concatenate(points))
+        if points:
+            scored.figures = self.figures(items, np.concatenate(members), np.concatenate(points))
         return scored
 
 

@@ -10,7 +10,7 @@ from probes.scoring.pairs import Figures, PairScorer
 
 
 class PhonemeScorer(PairScorer):
-    unit_name = "recordings"
+    unit = "recording"
 
     def figures(self, items: Items, members: np.ndarray, points: np.ndarray) -> Figures:
         labels = np.array(items.names)[items.categories[members]]

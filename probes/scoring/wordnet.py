@@ -11,7 +11,7 @@ from probes.scoring.pairs import Figures, PairScorer
 
 
 class WordNetScorer(PairScorer):
-    unit_name = "synsets"
+    unit = "synset"
 
     def figures(self, items: Items, members: np.ndarray, points: np.ndarray) -> Figures:
         order = np.argsort(-items.occurrences[members], kind="stable")

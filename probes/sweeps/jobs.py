@@ -77,7 +77,9 @@ class FitJob(Job):
         self.training(sweep).run(self.folder)
 
     def matches(self, results: Results) -> bool:
-        return results.get("identity") == self.identity
+        # A run that did not name its audio or HDF5 files could not be pooled with one that does.
+        named = "inputs" in results["data"] or self.experiment.model.reads_text
+        return named and results.get("identity") == self.identity
 
 
 @dataclass

@@ -53,10 +53,11 @@ def fit(
     data = ActivationDataModule(train, dev, recipe.batching, seed)
     steps = recipe.total_steps(len(data.epochs))
     callbacks: list[Callback] = [LossMonitor(steps, listener)]
-    if recipe.schedule == "plateau":
-        callbacks.append(PlateauSchedule(recipe.patience, listener))
+    if recipe.follows_dev:
+        decay = 0.1 if recipe.schedule == "plateau" else 1
+        callbacks.append(PlateauSchedule(recipe.patience, listener, decay))
     with _quiet_lightning():
-        trainer = _trainer(hardware.device, steps, recipe.schedule == "plateau", callbacks)
+        trainer = _trainer(hardware.device, steps, recipe.follows_dev, callbacks)
         trainer.fit(
             ProbeModule(probe, recipe, steps, data.epochs.mean_rows, dtype), datamodule=data
         )

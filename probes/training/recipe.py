@@ -2,7 +2,8 @@
 
 from typing import Any, Literal, Self
 
-from probes.core.parts import Natural, Positive, Rate, Settings
+from probes.core.errors import ProbesError
+from probes.core.parts import Natural, Positive, Rate, Settings, later
 from probes.data.examples import Batching
 
 
@@ -19,6 +20,7 @@ class Recipe(Settings):
     max_steps: Positive | None = None
     warmup_steps: Natural = 20
     patience: Positive = 5
+    stop_early: bool = later(False)  # set by giving `patience` with the linear schedule
     batch_words: Positive = 512
     batch_sentences: Positive | None = None  # if set, shuffled batches of this many instead
     scaling: Literal["standardise", "whiten", "none"] = "standardise"
@@ -28,10 +30,23 @@ class Recipe(Settings):
     def settle(cls, given: dict[str, Any], *suggestions: dict[str, Any]) -> Self:
         """Fill null settings from the suggestions; an earlier one wins over a later."""
         chosen = {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
-        if chosen.get("schedule", "linear") == "linear":
-            for suggestion in suggestions:
-                chosen = suggestion | chosen
+        idle = {"batch_words": "batch_sentences"} if "batch_sentences" in chosen else {}
+        if chosen.get("schedule") == "plateau":
+            idle["warmup_steps"] = "schedule"
+        elif "patience" in chosen:
+            chosen["stop_early"] = True
+        for key, other in idle.items():
+            if chosen.get(key):
+                raise ProbesError(
+                    f"recipe.{key} does nothing with recipe.{other}={chosen[other]}. Drop one."
+                )
+        for suggestion in suggestions:
+            chosen = {k: v for k, v in suggestion.items() if k not in idle} | chosen
         return cls.parse(chosen, "recipe.")
+
+    @property
+    def follows_dev(self) -> bool:
+        return self.schedule == "plateau" or self.stop_early
 
     @property
     def batching(self) -> Batching:

@@ -69,8 +69,11 @@ def test_baselines_on_paper(cli, ball, tmp_path):
 @pytest.mark.parametrize("target", ["dependency", "constituency"])
 @pytest.mark.parametrize("probe", ["euclidean", "poincare_squared", "gnomonic", "hyperboloid"])
 def test_every_geometry_learns_either_target(cli, quick, probe, target):
-    metrics = cli("train", *quick, *DEMO, f"probe={probe}", f"target={target}").metrics
-    assert metrics["dev/dspr"] > 0.1
+    fit = ["train", *quick, *DEMO, f"probe={probe}", f"target={target}"]
+    untrained = cli(*fit, "recipe.learning_rate=1e-12", "recipe.max_steps=1").metrics
+    metrics = cli(*fit, "recipe.max_steps=100").metrics
+    assert metrics["dev/dspr"] > untrained["dev/dspr"] + 0.1
+    assert metrics["dev/loss"] < untrained["dev/loss"] / 2
     assert ("dev/nspr" in metrics) == (target == "constituency" or probe == "poincare_squared")
 
 

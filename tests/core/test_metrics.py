@@ -127,3 +127,16 @@ def test_tree_scores_match_the_official_scorer(cli, quick):
     edges = gold.words - len(predicted)
     assert run.metrics["dev/tree_uas"] == pytest.approx((official["UAS"].correct - roots) / edges)
     assert run.metrics["dev/tree_las"] == pytest.approx((official["LAS"].correct - roots) / edges)
+
+
+def test_bert_keeps_its_scores_on_a_small_set(cli):
+    settings = ["dataset=demo", "dataset.sentences=100", "layer=3", "rank=16", "precision=fp32"]
+    metrics = cli("train", "probe=polar", *settings, "figures=false").metrics
+    pinned = {
+        "dev/uuas": 0.647,
+        "dev/dspr": 0.684,
+        "test/uuas": 0.667,
+        "test/las": 0.636,
+        "test/type_acc": 0.946,
+    }
+    assert {key: metrics[key] for key in pinned} == pytest.approx(pinned, abs=0.015)

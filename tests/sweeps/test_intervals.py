@@ -72,3 +72,20 @@ def test_influence_matches_leaving_each_sentence_out():
 def test_too_little_data_gives_no_interval():
     assert interval(tally([1], [2])) is None
     assert interval(Tally(5)) is None
+
+
+@pytest.mark.parametrize("documents", [4, 12, 60])
+def test_documents_differ_in_difficulty_and_are_resampled_whole(documents):
+    homes = np.repeat(np.arange(documents), 120 // documents)
+
+    def draw(random, marked=True):
+        found = tally(random.binomial(20, random.beta(16, 4, documents)[homes]), [20] * len(homes))
+        found.documents = homes if marked else None
+        return found
+
+    assert coverage(draw, 0.8) == pytest.approx(0.95, abs=0.035)
+    assert coverage(lambda random: draw(random, marked=False), 0.8) < 0.92
+    random = np.random.default_rng(1)
+    assert (
+        np.mean([compare([draw(random)], [draw(random)]).p_value < 0.05 for _ in range(200)]) < 0.09
+    )

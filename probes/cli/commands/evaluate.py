@@ -2,12 +2,12 @@
 
 from omegaconf import DictConfig
 
-from probes.cli.hydra_app import current_job, evaluation_overrides, run_app
+from probes.cli.hydra_app import current_job, run_app
 from probes.core.workspace import absolute
 
 
 def main(arguments: list[str]) -> None:
-    run_app("evaluate", job, evaluation_overrides(arguments))
+    run_app("evaluate", job, arguments)
 
 
 def job(config: DictConfig) -> None:

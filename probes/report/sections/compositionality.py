@@ -13,8 +13,8 @@ _ABOUT = {
     "homogeneity": "How much a phrase's inner distances differ between two sentences; 0 is a "
     "rigid motion. Intervals are over phrases, and the generated ones are synthetic.",
     "substitution": "How far a phrase's points move when its words are swapped, over the mean "
-    "distance between them. Intervals are over phrases.",
-    "directions": "How often an edge's direction gives its type. Intervals are over sentences.",
+    "distance between them.",
+    "directions": "How often an edge's direction gives its type.",
 }
 _COLUMNS = {
     "homogeneity": {

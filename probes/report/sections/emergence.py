@@ -108,18 +108,37 @@ def _best_by_step(
     points = {}
     for step, some in sorted(group_by(runs, lambda run: stages[run].step).items()):
         where = f"Step {step:,.0f} of {some[0]['target']} is left out:"
-        if len({str(run.results["weights"]) for run in some if run["control"] == "none"}) > 1:
+        if len({run["model"] for run in some}) > 1 or len(set(map(_weights, some))) > 1:
             warnings.append(f"{where} different checkpoints have that number.")
         elif best := best_layer(some):
             points[step] = best
         else:
             warnings.append(f"{where} its score is undefined.")
+    warnings += _identical(runs, stages)
     layers = group_by(runs, lambda run: stages[run].step).values()
     if len({frozenset(run["layer"] for run in some) for some in layers}) > 1:
         warnings.append(
             f"Not every checkpoint was probed at the same layers for {runs[0]['target']}."
         )
     return points
+
+
+def _weights(run: Run) -> str:
+    return str({k: v for k, v in run.results["weights"].items() if k != "random_seed"})
+
+
+def _identical(runs: Sequence[Run], stages: dict[Run, Stage]) -> list[str]:
+    """Two commits or folders can hold the same weights, which then give the very same loss."""
+    own = [run for run in runs if run["control"] == "none"]
+    same_fit = group_by(own, lambda r: (r["layer"], r["seed"], r.metric("dev/loss") or _weights(r)))
+    steps = {tuple(sorted({stages[run].step for run in some})) for some in same_fit.values()}
+    return [
+        f"Steps {', '.join(f'{step:.0f}' for step in alike)} have identical weights up to a probed "
+        f"layer, so the {runs[0]['target']} curve is flat between them whatever the model learns. "
+        "Check that these are different checkpoints."
+        for alike in sorted(steps)
+        if len(alike) > 1
+    ]
 
 
 def _curve(name: str, sample: Run, points: dict[float, Best], axis: Axis) -> Curve:

@@ -42,6 +42,6 @@ def sections(runs: Sequence[Run]) -> list[Section]:
                 cells += [score_cell(group, f"{split}/{b}_{metric}") for b in ("chain", "majority")]
                 rows.append([*names(group[0], keys), split, display_name(metric), *cells])
     header = [*keys, "split", "metric", "Ordinary", "Jabberwocky", "Drop", "Chain", "Majority"]
-    caption = "Jabberwocky, with 95% intervals over sentences; those of the drop are paired."
+    caption = "Jabberwocky, with 95% intervals; those of the drop are paired."
     table = Table("jabberwocky", caption, header, rows, len(keys) + 2, starts[1:])
     return [Section("Jabberwocky", [ABOUT, table])]

@@ -20,7 +20,7 @@ ABOUT = (
 def sections(runs: Sequence[Run]) -> list[Section]:
     fits = [run for run in runs if run.is_fit and run["control"] in ("none", "control_task")]
     pairs, warnings = [], []
-    for group in group_by(fits, _all_but_the_task).values():
+    for group in group_by(fits, lambda run: same_except(run, "control", "seed")).values():
         tasks = group_by(group, lambda run: run["control"])
         if len(tasks) == 2:
             pairs.append((tasks["none"], tasks["control_task"]))
@@ -45,11 +45,6 @@ def sections(runs: Sequence[Run]) -> list[Section]:
                     [*names(real[0], keys), split, display_name(metric), *scores, selectivity]
                 )
     header = [*keys, "split", "metric", "Real task", "Control task", "Selectivity"]
-    caption = "Selectivity, with 95% intervals over sentences; those of the difference are paired."
+    caption = "Selectivity, with 95% intervals; those of the difference are paired."
     table = Table("selectivity", caption, header, rows, len(keys) + 2, starts[1:])
     return [Section("Selectivity", [ABOUT, table], warnings)]
-
-
-def _all_but_the_task(run: Run) -> tuple[str, str, str]:
-    inputs = str(run.results["data"]["corpus"]), str(run.results["weights"])
-    return same_except(run, "control", "seed"), *inputs

@@ -7,7 +7,7 @@ from probes.metrics.names import display_name, format_interval, format_score
 from probes.metrics.statistic import RESAMPLES
 from probes.report.blocks import Cell, Section, Table
 from probes.report.comparison import REFERENCES, Group, Series, groups
-from probes.report.runs import Run, estimate
+from probes.report.runs import Run, estimate, seed_statistics
 
 ORDER = 10
 
@@ -17,7 +17,16 @@ def sections(runs: Sequence[Run]) -> Iterator[Section]:
         has_test = all("test" in run.results["data"]["units"] for run in group.runs)
         split = "test" if has_test else "dev"
         warnings = [] if has_test else [f"{group.title} has no test split, so its table shows dev."]
-        blocks = [_table(group, split), *_paired_tests(group, split)]
+        warnings += [
+            f"{series.name} has no mean at layer {layer}, rank {rank}: its dev score is undefined "
+            f"for seed {', '.join(lost)}."
+            for series in group.series
+            for (layer, rank), seeds in series.cells().items()
+            if (
+                lost := [str(r["seed"]) for r in seeds if r.metric(f"dev/{series.primary}") is None]
+            )
+        ]
+        blocks = [_table(group, split), *_paired_tests(group, split, warnings)]
         yield Section(f"Best layers: {group.title}", blocks, warnings)
 
 
@@ -58,7 +67,7 @@ def _fine(metric: str, value: float) -> str:
     return text if float(text) else f"<{text[:-1]}1"
 
 
-def _paired_tests(group: Group, split: str) -> list[Table]:
+def _paired_tests(group: Group, split: str, warnings: list[str]) -> list[Table]:
     """Each probe against the baseline of its own kind that is strongest on dev."""
     rows: list[list[str | Cell]] = []
     resamples = RESAMPLES
@@ -68,11 +77,14 @@ def _paired_tests(group: Group, split: str) -> list[Table]:
         if not rivals:
             continue
         rival = max(rivals, key=lambda baseline: baseline.dev_score(baseline.best()))
-        sides = [
-            [s for run in side.best() if (s := run.statistic(f"{split}/{metric}"))]
-            for side in (series, rival)
-        ]
-        if all(sides) and (found := compare(sides[0], sides[1])):
+        key, seeds = f"{split}/{metric}", [side.best() for side in (series, rival)]
+        sides = [seed_statistics(side, key) for side in seeds]
+        if undefined := [run for side in seeds for run in side if run.metric(key) is None]:
+            warnings.append(
+                f"{series.name} is not tested against {rival.name}: {key} is undefined for "
+                f"{', '.join(run.folder.name for run in undefined)}."
+            )
+        elif all(sides) and (found := compare(sides[0], sides[1])):
             resamples = min(resamples, sides[0][0].resamples)
             gain = Cell(
                 format_score(metric, found.difference), format_interval(metric, found.interval)
