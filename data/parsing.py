@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -15,7 +16,7 @@ from tqdm import tqdm
 from probes.core.errors import ProbesError, file_error, first_line
 from probes.core.workspace import Workspace, absolute
 from probes.data.readers.conll import tree_fault
-from probes.data.readers.text import list_files, read_lines
+from probes.data.readers.text import list_files, name_within, read_lines
 from probes.data.sentence import MAX_WORDS, Bracket, Sentence
 
 log = logging.getLogger(__name__)
@@ -51,8 +52,9 @@ def parse_words(
 
 def parse_files(path: Path, parser: "Parser") -> list[Sentence]:
     """Every sentence of a text file, or of a folder's .txt files."""
-    found = []
-    for file in list_files(path, (".txt",)):
+    found, files = [], list_files(path, (".txt",))
+    for file in files:
+        document = name_within(path, file) if len(files) > 1 else ""
         passages = list(_passages(file, parser.layout))
         if not passages:
             raise file_error(file, None, "no text. Check that this is the right file.")
@@ -65,7 +67,7 @@ def parse_files(path: Path, parser: "Parser") -> list[Sentence]:
         for position, (line, fields) in enumerate(parses):
             name = f"{file.name}-{position + 1}"
             blank = Sentence((), name=name, source=str(file), line=line, position=position)
-            found.append(_annotated(blank, fields))
+            found.append(_annotated(replace(blank, document=document), fields))
     return found
 
 
@@ -188,7 +190,7 @@ def _passages(file: Path, layout: Layout) -> Iterator[tuple[int, str]]:
     """Each paragraph or line, with the number of its first line."""
     first = 0
     lines: list[str] = []
-    for number, line in [*read_lines(file), (0, "")]:
+    for number, line in chain(read_lines(file), [(0, "")]):
         if line.strip():
             first = first if lines else number
             lines.append(line)

@@ -1,29 +1,64 @@
 """The named conventions for which words a score leaves out."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from probes.core.errors import ProbesError
-from probes.data.sentence import Sentence
+from probes.data.sentence import Sentence, Split
+from probes.data.words import is_punctuation
 
 Punctuation = Literal["auto", "ptb", "upos", "none"]
 
-PTB_TAGS = frozenset({",", ".", ":", "``", "''", "-LRB-", "-RRB-"})
+# Penn's tags, then those that other treebanks keep for punctuation alone.
+EVALB_TAGS = frozenset(
+    {",", ".", ":", "``", "''"}
+    | {"PU", "PUNC", "PUNCT", "PONCT", "Punc", "Punct", "punc", "punct", '"', "'"}
+    | {"$.", "$,", "$(", "$[", "$-LRB-", "$*LRB*", "$LRB", "$LBR"}
+)
+PTB_TAGS = EVALB_TAGS | {"-LRB-", "-RRB-"}
+# Marks that the conventions score on purpose.
+_SCORED_TAGS = frozenset({"HYPH", "NFP", "SYM", "POS", "-LRB-", "-RRB-"})
+# Any treebank has a few marks that stand for words, such as a dash read as "to".
+MARKS_TOLERATED = 0.05
 UNIVERSAL_TAGS = frozenset(
     {"ADJ", "ADP", "ADV", "AUX", "CCONJ", "CONJ", "DET", "INTJ", "NOUN", "NUM", "PART", "PRON"}
     | {"PROPN", "PUNCT", "SCONJ", "SYM", "VERB", "X"}
 )
 
 
-def scored_words(sentence: Sentence, convention: str) -> np.ndarray:
-    """True for each word that is not punctuation, (n,)."""
+def scored_words(sentence: Sentence, convention: str, parseval: bool = False) -> np.ndarray:
+    """True for each word that is not punctuation, (n,). PARSEVAL leaves round brackets in."""
     if convention == "ptb" and sentence.xpos:
-        return np.array([tag not in PTB_TAGS for tag in sentence.xpos])
+        marks = EVALB_TAGS if parseval else PTB_TAGS
+        return np.array([tag not in marks for tag in sentence.xpos])
     if convention == "upos" and sentence.upos:
         return np.array([tag != "PUNCT" for tag in sentence.upos])
     return np.ones(len(sentence), dtype=bool)
+
+
+def audit(split: Split, convention: str, parseval: bool) -> tuple[int, list[str]]:
+    """How many words are left out, and a warning if many that look like punctuation are not."""
+    left_out, missed = 0, Counter[str]()
+    for sentence in split.sentences:
+        keep, blank = scored_words(sentence, convention, parseval), ("_",) * len(sentence)
+        left_out += len(keep) - int(keep.sum())
+        columns = sentence.words, sentence.upos or blank, sentence.xpos or blank
+        for kept, word, upos, xpos in zip(keep.tolist(), *columns, strict=True):
+            mark = kept and not word[:1].isalnum() and is_punctuation(word)
+            if mark and _SCORED_TAGS.isdisjoint((upos, xpos)):
+                missed[upos if convention == "upos" else xpos] += 1
+    if convention == "none" or missed.total() <= MARKS_TOLERATED * (left_out + missed.total()):
+        return left_out, []
+    tags = ", ".join(repr(tag[:20]) for tag, _ in missed.most_common(5))
+    return left_out, [
+        f"In {split.name}, {missed.total():,} punctuation marks are scored as words, because "
+        f"dataset.punctuation={convention} does not know their tags ({tags}). Scores are not "
+        "comparable with those that leave punctuation out. Tag the marks PUNCT, or set "
+        "dataset.punctuation=none to score them on purpose."
+    ]
 
 
 def choose_convention(sentences: Sequence[Sentence]) -> str:

@@ -7,18 +7,21 @@ from typing import Literal
 
 import numpy as np
 
+from probes.core.errors import file_error
 from probes.core.files import digest
 
 # Gold matrices and decoders are quadratic in this; real sentences stay under a few hundred words.
 MAX_WORDS = 2000
 
-BRACKET_ESCAPES = {
+ESCAPES = {
     "-LRB-": "(",
     "-RRB-": ")",
     "-LSB-": "[",
     "-RSB-": "]",
     "-LCB-": "{",
     "-RCB-": "}",
+    "\\/": "/",
+    "\\*": "*",
 }
 
 Bracket = tuple[str, int, int]
@@ -27,9 +30,9 @@ Provenance = Literal["gold", "automatic", "synthetic"]
 
 def unescape(form: str) -> str:
     """A treebank form as it is written in running text."""
-    if "B-" in form:
-        for escape, bracket in BRACKET_ESCAPES.items():
-            form = form.replace(escape, bracket)
+    if "B-" in form or "\\" in form:
+        for escape, written in ESCAPES.items():
+            form = form.replace(escape, written)
     return form
 
 
@@ -71,10 +74,27 @@ class Sentence:
         """Relations without their subtypes; "_" where there are none."""
         return tuple(name.partition(":")[0] for name in self.relations or "_" * len(self))
 
+    @property
+    def withheld(self) -> bool:
+        """Whether underscores stand for the words, as in treebanks released without their text."""
+        if len(self) < 2 or any(map(str.isalnum, "".join(self.forms))):
+            return False
+        return 2 * sum(not form.strip("_") for form in self.forms) > len(self)
+
     def content(self) -> object:
         """All that a score can depend on, as JSON."""
         tags = [self.lemmas, self.upos, self.xpos, self.features, self.categories]
         return [self.forms, self.heads, self.relations, self.brackets, tags]
+
+
+def usable(sentences: list[Sentence], source: str) -> list[Sentence]:
+    """The sentences of one file, unless it has none or its text was withheld."""
+    if not sentences:
+        raise file_error(source, None, "no sentences. Check that this is the right file.")
+    if all(each.withheld or not "".join(each.forms).strip("_") for each in sentences):
+        message = "the words were withheld: the forms are _. Merge the text in, as its makers say."
+        raise file_error(source, None, message)
+    return sentences
 
 
 @dataclass(frozen=True)

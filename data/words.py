@@ -41,11 +41,14 @@ def _closes_inside(chunk: str) -> bool:
     return chunk[-1] in _PAIRS and chunk.count(_PAIRS[chunk[-1]]) >= chunk.count(chunk[-1])
 
 
+def is_punctuation(word: str) -> bool:
+    """By its characters alone."""
+    return all(unicodedata.category(c)[0] == "P" and c not in _SYMBOLS for c in word)
+
+
 def with_punctuation_tags(words: Sequence[str]) -> Sentence:
     """A sentence whose only annotation says, by their characters, which words are punctuation."""
-    marks = [
-        all(unicodedata.category(c)[0] == "P" and c not in _SYMBOLS for c in word) for word in words
-    ]
+    marks = list(map(is_punctuation, words))
     return Sentence(
         forms=tuple(words),
         upos=tuple("PUNCT" if mark else "_" for mark in marks),

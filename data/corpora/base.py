@@ -13,7 +13,7 @@ from pydantic import AfterValidator
 from probes.core.errors import ProbesError
 from probes.core.parts import Natural, Part, Positive
 from probes.core.workspace import Workspace, absolute
-from probes.data.punctuation import Punctuation, check_convention, choose_convention
+from probes.data.punctuation import Punctuation, audit, check_convention, choose_convention
 from probes.data.sentence import Corpus, Provenance, Sentence, Split
 
 SPLITS = ("train", "dev", "test")
@@ -63,22 +63,39 @@ class Dataset(Part):
         for name, split in corpus.splits.items():
             if name == "train" and not request.training and len(corpus.splits) > 1:
                 continue
-            kept = [sentence for sentence in split.sentences if self._keeps(sentence)]
+            written = [sentence for sentence in split.sentences if not sentence.withheld]
+            if withheld := len(split.sentences) - len(written):
+                counts[f"{name}/withheld"] = withheld
+                notes.append(f"{withheld:,} {name} sentences have _ for words and were left out.")
+            kept = [sentence for sentence in written if self._keeps(sentence)]
             if not kept:
                 raise ProbesError(
                     f"No sentence of the {name} split is left. "
                     "Lower dataset.min_words or turn off dataset.drop_addresses."
                 )
-            skipped = len(split.sentences) - len(kept)
+            skipped = len(written) - len(kept)
             counts[f"{name}/skipped"] = counts.get(f"{name}/skipped", 0) + skipped
             if skipped:
                 notes.append(f"{skipped:,} {name} sentences were left out by the dataset filters.")
             splits[name] = Split(name, kept[: self.limit])
+            if self.limit:
+                counts[f"{name}/over_limit"] = len(kept[self.limit :])
+                files, used = ({s.source for s in some} for some in (kept, kept[: self.limit]))
+                if unused := sorted(files - used):
+                    notes.append(
+                        f"dataset.limit={self.limit} keeps the first {name} sentences, so "
+                        f"{len(unused):,} of {len(files):,} files go unused, such as {unused[0]}."
+                    )
         everything = [sentence for split in splits.values() for sentence in split.sentences]
         punctuation = corpus.punctuation
         if punctuation == "auto":
             punctuation = choose_convention(everything)
         check_convention(everything, punctuation)
+        if request.target not in ("phonemes", "wordnet"):  # which score no tree
+            for name, split in splits.items():
+                left_out, warnings = audit(split, punctuation, request.target == "constituency")
+                counts[f"{name}/punctuation"] = left_out
+                notes += warnings
         notes += _leaks(splits)
         return replace(
             corpus, splits=splits, punctuation=punctuation, counts=counts, notes=tuple(notes)

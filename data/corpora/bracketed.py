@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -32,6 +33,8 @@ class PublishedBrackets(Dataset):
             splits[split] = brackets.read(path)
             if checksum("\n".join(line for _, line in read_lines(path))) != self.sha256[split]:
                 notes.append(f"{path.name} differs from the published trees; it is used as it is.")
+                # The listing may no longer say which tree is whose.
+                splits[split] = [replace(sentence, document="") for sentence in splits[split]]
         return self.corpus(splits, notes)
 
     def _download(self, split: str, path: Path) -> None:
@@ -43,9 +46,10 @@ class PublishedBrackets(Dataset):
         if not listing.is_file():
             raise ProbesError(f"dataset.folder={self.folder} cannot be downloaded. {by_hand}")
         rows = map(str.split, listing.read_text().splitlines())
-        urls = [self.url.replace("{document}", name) for home, name in rows if home == split]
-        log.info("Downloading %d documents from %s", len(urls), self.url)
-        documents = (fetch(url, by_hand).decode("utf-8-sig", "replace").strip() for url in urls)
+        names = [name for home, name in rows if home == split]
+        log.info("Downloading %d documents from %s", len(names), self.url)
+        urls = (self.url.replace("{document}", name) for name in names)
+        documents = [fetch(url, by_hand).decode("utf-8-sig", "replace").strip() for url in urls]
         text = "\n\n".join(documents) + "\n"
         if (found := checksum(text)) != self.sha256[split]:
             raise ProbesError(
@@ -53,6 +57,13 @@ class PublishedBrackets(Dataset):
                 f"checksum {found[:12]}, expected {self.sha256[split][:12]}), and was not kept. "
                 f"Try again. {by_hand}"
             )
+        index = path.with_name(brackets.DOCUMENTS)
+        lines = [line for _, line in read_lines(index)] if index.exists() else []
+        lines = [line for line in lines[1:] if not line.startswith(f"{split}\t")]
+        for name, document in zip(names, documents, strict=True):
+            trees = list(brackets.trees(enumerate(document.split("\n"), 1), name))
+            lines.append(f"{split}\t{name}\t{len(trees)}")
+        write_atomically(index, "\n".join(["split\tdocument\ttrees", *lines, ""]))
         write_atomically(path, text)
 
 

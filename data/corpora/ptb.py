@@ -28,7 +28,7 @@ class BracketFiles(FileDataset):
         if not all(homes[name] for name in SPLITS):
             return self.read_files(request, brackets.read)
         splits = {
-            name: [sentence for file in homes[name] for sentence in brackets.read(file)]
+            name: brackets.read_files(homes[name], root)
             for name in (SPLITS if request.training else SPLITS[1:])
         }
         note = (

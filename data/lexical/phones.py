@@ -27,6 +27,25 @@ _RESPELLED = str.maketrans(
     | dict.fromkeys("ˈˌ˥˦˧˨˩", "")
 )
 _TIE = "\u0361"
+# How the Montreal Forced Aligner's dictionaries write what panphon writes otherwise.
+_MFA_SPELLINGS = {
+    "t\u0361?ʂ": "ʈʂ",
+    "d\u0361?ʐ": "ɖʐ",
+    "ʱ": "\u0324",
+    "\u030a": "\u0325",
+    "\u030d": "\u0329",
+    "(?<=[˥˦˧˨˩])ˀ": "",  # part of a Vietnamese tone
+    "(?<=[aeiouyæøœɐɑɒɔəɛɜɨɪɯɵʉʊʌʏː\u0303\u0329])[\u0300-\u0302\u0304\u030c]": "",  # tone accents
+}
+# Marks that the table lacks, on all phones or on some, and the column that each turns on.
+_MARKS = {
+    "\u0348": 20,  # tense
+    "[\u031a\u0339\u031c]": None,  # unreleased, and more or less rounded
+    "^[ᵐᶬⁿᶯᶮᵑ]+": 6,  # nasal
+    "(?<=ŋ)\u0361?m$": 14,  # labial
+    "ː": 21,  # long
+    "[\u031d-\u0320\u032a]": None,  # small shifts of place
+}
 _SYLLABIC, _CONSONANTAL = 0, 2  # columns of the table
 
 
@@ -57,7 +76,10 @@ def read_labels(labels: Iterable[str]) -> dict[str, Phone | None]:
 
 def from_ipa(label: str) -> Phone | None:
     table = _table()
-    ipa = unicodedata.normalize("NFD", label.translate(_RESPELLED))
+    ipa = unicodedata.normalize("NFD", label)
+    for pattern, replacement in _MFA_SPELLINGS.items():
+        ipa = re.sub(pattern, replacement, ipa)
+    ipa = ipa.translate(_RESPELLED)
     for spelling in (ipa, *(ipa[:i] + _TIE + ipa[i:] for i in range(1, len(ipa)))):
         if spelling in table:
             return Phone(spelling, table[spelling])
@@ -66,6 +88,11 @@ def from_ipa(label: str) -> Phone | None:
     if vowels and all(table[segment][_CONSONANTAL] < 0 for segment in segments):
         moves = all(_is_vowel(segment[0]) or segment[0] in "jwɥ" for segment in segments)
         return Phone(ipa, table[vowels[0]], is_diphthong=True) if moves else None
+    for mark, column in _MARKS.items():
+        plain, found = re.subn(mark, "", ipa)
+        if found and (phone := from_ipa(plain)):
+            features = tuple(1 if i == column else v for i, v in enumerate(phone.features))
+            return Phone(ipa.replace(_TIE, ""), features, phone.is_diphthong)
     return None
 
 

@@ -1,24 +1,38 @@
-"""CoNLL-U and CoNLL-X: ten columns a word, and a blank line after each sentence."""
+"""CoNLL-U, CoNLL-U Plus and CoNLL-X: a line for each word, and a blank line after each sentence."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from sys import intern
 from typing import Any
 
 from probes.core.errors import file_error
-from probes.data.readers.text import list_files, read_lines
-from probes.data.sentence import MAX_WORDS, Sentence
+from probes.data.readers.text import MARKUP, RAW_TEXT, WEB_PAGE, list_files, name_within, read_lines
+from probes.data.sentence import MAX_WORDS, Sentence, usable
 
-SUFFIXES = (".conllu", ".conllx", ".conll")
+SUFFIXES = (".conllu", ".conllx", ".conll", ".conllup", ".cupt")
+COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+
+Row = tuple[int, list[str]]  # a line's number and its cells, in the order of COLUMNS
 
 _NOT_A_WORD = re.compile(r"[0-9]+[-.][0-9]+")  # a multiword range or an empty node
-_SENTENCE_ID = re.compile(r"#\s*sent_id\s*=\s*(.*)")
+_NEWDOC = re.compile(r"newdoc(?:[ _]id\b|\s*=|$)[\s=]*(.*)")
 
 
 def read(path: Path) -> list[Sentence]:
     """Every sentence of a file or folder, each checked to be one tree."""
-    return [sentence for file in list_files(path, SUFFIXES) for sentence in _read_file(file)]
+    sentences = []
+    for file in list_files(path, SUFFIXES):
+        found: list[Sentence] = []
+        document, within = "", name_within(path, file)
+        for comments, rows in blocks(file):
+            if (name := comments.get("newdoc")) is not None:
+                # Ids may start again in each file of a folder.
+                document = name if name and file == path else f"{within}:{name or rows[0][0]}"
+            found.append(_sentence(file, rows, comments.get("sent_id", ""), document, len(found)))
+        sentences += usable(found, str(file))
+    return sentences
 
 
 def describe(path: Path) -> dict[str, Any]:
@@ -32,62 +46,97 @@ def describe(path: Path) -> dict[str, Any]:
     }
 
 
-def _read_file(path: Path) -> Iterator[Sentence]:
-    rows: list[list[str]] = []
-    lines: list[int] = []
-    name, position = "", 0
-    for number, line in read_lines(path):
+def comment(text: str) -> tuple[str, str]:
+    """The key and value of a comment. All ways to start a document have the key "newdoc"."""
+    text = text.lstrip("# \t")
+    key, _, value = text.partition("=")
+    return ("newdoc", match[1]) if (match := _NEWDOC.match(text)) else (key.strip(), value.strip())
+
+
+def blocks(path: Path) -> Iterator[tuple[dict[str, str], list[Row]]]:
+    """Each sentence's comments and rows, ranges and empty nodes among them."""
+    comments: dict[str, str] = {}
+    rows: list[Row] = []
+    columns, words, started, markup = COLUMNS, 0, False, 0
+    for number, line in chain(read_lines(path), [(0, "")]):
         line = line.strip(" \t")
-        if not line:
-            if rows:
-                yield _sentence(path, rows, lines, name, position)
-                rows, lines, name, position = [], [], "", position + 1
-        elif line[0] == "#":
-            if match := _SENTENCE_ID.match(line):
-                name = match[1]
+        if not line or (line[0] == "<" and MARKUP.fullmatch(line)):
+            markup = markup or (number if line else 0)
+            if words:
+                yield comments, rows
+                comments, rows, words = {}, [], 0
+        # Where the id is not the first column, a word's line may start with # too.
+        elif line[0] == "#" and (
+            columns[0] == "ID" or not 0 < line.count("\t") == len(columns) - 1
+        ):
+            key, value = comment(line)
+            comments[key] = value
+            if key == "global.columns":
+                columns = _declared(path, number, value)
         else:
-            row = _columns(path, number, line)
-            if row[0] == str(len(rows) + 1):
-                rows.append(row)
-                lines.append(number)
+            if not started and "\t" not in line and columns == COLUMNS:
+                _check_opening(path, number, line)
+            row, started = _cells(path, number, line, columns, str(words + 1)), True
+            rows.append((number, row))
+            if row[0] == str(words + 1):
+                words += 1
             elif not _NOT_A_WORD.fullmatch(row[0]):
                 fix = "Put a blank line between sentences" if row[0] == "1" else "Mend the ids"
-                message = f"word id {row[0][:20]!r} where {len(rows) + 1} was due. {fix}."
+                message = f"word id {row[0][:20]!r} where {words + 1} was due. {fix}."
                 raise file_error(path, number, message)
-            if len(rows) > MAX_WORDS:
+            if words > MAX_WORDS:
                 message = f"the sentence is over the limit of {MAX_WORDS:,} words. Split it."
-                raise file_error(path, lines[0], message)
-    if rows:
-        yield _sentence(path, rows, lines, name, position)
-    elif not position:
-        raise file_error(path, None, "no sentences. Check that this is the right file.")
+                raise file_error(path, rows[0][0], message)
+    if markup and not started:
+        raise file_error(path, markup, WEB_PAGE)
 
 
-def _columns(path: Path, number: int, line: str) -> list[str]:
-    row = line.split("\t") if "\t" in line else re.split(" +", line)
+def _declared(path: Path, number: int, names: str) -> tuple[str, ...]:
+    columns = tuple(names.upper().replace("POSTAG", "POS").split())
+    if "FORM" not in columns or len(set(columns)) < len(columns):
+        raise file_error(path, number, "global.columns must name FORM, and no column twice.")
+    return columns
+
+
+def _check_opening(path: Path, number: int, line: str) -> None:
+    """Say what a file is if its first line, which has no tab, is no attempt at a word."""
+    first, *rest = line.split(" ")
     if line[0] == "<":
-        message = "this is an HTML or XML page, not CoNLL-U. Download the raw file again."
-        raise file_error(path, number, message)
-    if len(row) != 10:
-        message = f"{len(row)} columns where CoNLL has 10. Separate with tabs; write _ if empty."
-        raise file_error(path, number, message)
+        raise file_error(path, number, WEB_PAGE)
+    if re.match(r"\( *[^ ()]* *\(", line):
+        raise file_error(path, number, "these are bracketed trees, not CoNLL. Use dataset=ptb.")
+    if not (re.fullmatch(r"1|[01][-.]\d+", first) and {"_", "0", "2"} & set(rest)):
+        raise file_error(path, number, f"{RAW_TEXT} If it is CoNLL, separate columns with tabs.")
+
+
+def _cells(path: Path, number: int, line: str, columns: Sequence[str], due: str) -> list[str]:
+    row = line.split("\t") if "\t" in line else re.split(" +", line)
+    if len(row) != len(columns):
+        message = f"{len(row)} columns where {len(columns)} are due."
+        raise file_error(path, number, f"{message} Separate with tabs; write _ if empty.")
     if " " in line:
         row = [cell.strip(" ") for cell in row]
-    if "" in row[:8]:
-        raise file_error(path, number, f"column {row.index('') + 1} is empty. Write _ there.")
-    return row
+    if "" in row and (empty := columns[row.index("")]) in COLUMNS[:8]:
+        raise file_error(
+            path, number, f"column {columns.index(empty) + 1} is empty. Write _ there."
+        )
+    if columns == COLUMNS:
+        return row
+    named = {"ID": due, "HEAD": ""} | dict(zip(columns, row, strict=True))
+    return [named.get(name, "_") for name in COLUMNS]
 
 
-def _sentence(
-    path: Path, rows: list[list[str]], lines: list[int], name: str, position: int
-) -> Sentence:
-    _, forms, lemmas, upos, xpos, features, head_texts, relations, _, _ = zip(*rows, strict=True)
-    for text, line in zip(head_texts, lines, strict=True):
+def _sentence(path: Path, rows: list[Row], name: str, document: str, position: int) -> Sentence:
+    lines, words = zip(*(row for row in rows if row[1][0].isdigit()), strict=True)
+    _, forms, lemmas, upos, xpos, features, head_texts, relations, _, _ = zip(*words, strict=True)
+    if not any(head_texts):  # CoNLL-U Plus with no such column
+        head_texts = relations = ()
+    for text, line in zip(head_texts, lines, strict=False):
         if not (text.isascii() and text.isdigit() and len(text) < 10):
             message = f"head {text[:20]!r} is not a word id. Give its head's id, or 0 for the root."
             raise file_error(path, line, message)
     heads = tuple(map(int, head_texts))
-    if fault := tree_fault(heads):
+    if heads and (fault := tree_fault(heads)):
         raise file_error(path, lines[fault[0]], fault[1])
 
     def shared(column: Sequence[str]) -> tuple[str, ...]:
@@ -102,6 +151,7 @@ def _sentence(
         xpos=shared(xpos),
         features=shared(features),
         name=name,
+        document=document,
         source=intern(str(path)),
         line=lines[0],
         position=position,

@@ -1,16 +1,17 @@
 """Which reader a file needs.
 
 A reader is a module of this package with `SUFFIXES`, `read(path)` and `describe(path)`, and
-optionally `OPENING`, how a file in its format begins.
+optionally `OPENING`, a pattern for how a file in its format begins.
 """
 
 import importlib
+import re
 from pathlib import Path
 from types import ModuleType
 
 from probes.core.parts import module_names
 from probes.data.readers import conll
-from probes.data.readers.text import list_files, read_lines
+from probes.data.readers.text import MARKUP, list_files, read_lines
 
 
 def reader_for(path: Path) -> ModuleType:
@@ -22,5 +23,6 @@ def reader_for(path: Path) -> ModuleType:
     for reader in readers:
         if file.name.lower().removesuffix(".gz").endswith(reader.SUFFIXES):
             return reader
-    first = next((line.strip() for _, line in read_lines(file) if line.strip()), "")
-    return next((r for r in readers if first.startswith(getattr(r, "OPENING", ()))), conll)
+    lines = (line.strip() for _, line in read_lines(file))
+    first = next((line for line in lines if line and not MARKUP.fullmatch(line)), "")
+    return next((r for r in readers if re.match(getattr(r, "OPENING", "(?!)"), first)), conll)

@@ -1,7 +1,8 @@
 """Lines of text from a user's file, whatever its compression, encoding and line ends."""
 
-import codecs
 import gzip
+import json
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,15 +12,12 @@ from probes.core.files import readable_size
 
 MAX_LINE_CHARACTERS = 1_000_000
 MAX_FILE_BYTES = 1_000_000_000  # after decompression
+MAX_LINES = 20_000_000  # about what a CoNLL-U file of that size has
 
-_BLOCK_BYTES = 1 << 18
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# A line of SGML or XML, such as <S ID=1>. A web page is not a corpus with markup.
+MARKUP = re.compile(r"\s*<(?!(?:!doctype\s+)?html\b)[^\t]*>\s*", re.IGNORECASE)
+WEB_PAGE = "this is an HTML or XML page, not a treebank. Download the raw file again."
+RAW_TEXT = "this is raw text, not a treebank. Use dataset=text to have it parsed."
 
 
 def list_files(path: Path, suffixes: Sequence[str]) -> list[Path]:
@@ -36,68 +34,51 @@ def list_files(path: Path, suffixes: Sequence[str]) -> list[Path]:
         and not file.is_dir()
     )
     if not found:
-        raise file_error(
-            path, None, f"the folder holds no {' or '.join(suffixes)} file. Name a file instead."
-        )
+        fix = "Name a file instead."
+        if any(path.glob("*.txt")):
+            fix += " If its .txt files are raw text, use dataset=text."
+        raise file_error(path, None, f"the folder holds no {' or '.join(suffixes)} file. {fix}")
     return found
+
+
+def name_within(path: Path, file: Path) -> str:
+    """Tells apart the files that `list_files(path)` gives, wherever the folder lies."""
+    return file.name if file == path else file.relative_to(path).as_posix()
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Numbered lines without their ends. Only LF or CRLF ends a line."""
-    number, rest = 0, ""
-    decoder = None
-    for block in _blocks(path):
-        if decoder is None:
-            encoding = next((name for mark, name in _MARKS if block.startswith(mark)), "utf-8")
-            decoder = codecs.getincrementaldecoder(encoding)()
-        try:
-            text = rest + decoder.decode(block, final=not block)
-        except UnicodeDecodeError as error:
-            before = error.object[: error.start].decode(error.encoding, "replace")
-            line = number + before.count("\n") + 1
-            message = f"not valid {encoding.upper()}. Save the file as UTF-8."
-            raise file_error(path, line, message) from None
-        *lines, rest = text.split("\n")
-        for line_text in lines:
-            number += 1
-            yield number, _checked(path, number, line_text)
-        _checked(path, number + 1, rest)
-    if rest:
-        yield number + 1, _checked(path, number + 1, rest)
+    for number, match in enumerate(re.finditer(r".*\n|.+", _text(path)), 1):
+        # Concatenated files carry a byte order mark at the start of each part.
+        line = match[0].removeprefix("\ufeff").rstrip("\r\n")
+        if len(line) > MAX_LINE_CHARACTERS:
+            message = f"the line is over the limit of {MAX_LINE_CHARACTERS:,} characters. Split it."
+            raise file_error(path, number, message)
+        if "\0" in line:
+            raise file_error(path, number, "holds NUL bytes, so it is not text. Save it as UTF-8.")
+        if "\r" in line:
+            message = "holds a bare carriage return. Save the file with LF or CRLF line ends."
+            raise file_error(path, number, message)
+        yield number, line
 
 
-def _checked(path: Path, number: int, line: str) -> str:
-    if len(line) > MAX_LINE_CHARACTERS:
-        message = f"the line is over the limit of {MAX_LINE_CHARACTERS:,} characters. Split it."
-        raise file_error(path, number, message)
-    if "\0" in line:
-        message = "holds NUL bytes: it is not text, or is UTF-16 with no mark. Save it as UTF-8."
-        raise file_error(path, number, message)
-    # Concatenated files carry a byte order mark at the start of each part.
-    line = line.removeprefix("\ufeff").rstrip("\r")
-    if "\r" in line:
-        message = "holds a bare carriage return. Save the file with LF or CRLF line ends."
-        raise file_error(path, number, message)
-    return line
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    """The decompressed bytes, ending with an empty block."""
+def _text(path: Path) -> str:
+    data, lines = bytearray(), 0
     try:
         with path.open("rb") as raw:
-            compressed = raw.read(2) == b"\x1f\x8b"
-            raw.seek(0)
-            stream = gzip.GzipFile(fileobj=raw) if compressed else raw
-            # Measured first, so that a huge file is refused before it fills memory.
-            size = stream.seek(MAX_FILE_BYTES + 1) if compressed else path.stat().st_size
-            if size > MAX_FILE_BYTES:
-                limit = readable_size(MAX_FILE_BYTES)
-                message = f"the text is over the limit of {limit}. Split it into a folder of files."
-                raise file_error(path, None, message)
-            stream.seek(0)
-            while block := stream.read(_BLOCK_BYTES):
-                yield block
-            yield b""
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            while block := stream.read(1 << 20):
+                data += block
+                lines += block.count(b"\n")
+                if len(data) > MAX_FILE_BYTES or lines > MAX_LINES:
+                    limit = f"{readable_size(MAX_FILE_BYTES)} or {MAX_LINES:,} lines"
+                    message = f"the text is over the limit of {limit}. Split it into several files."
+                    raise file_error(path, None, message)
+        return data.decode(json.detect_encoding(data))  # UTF-8, 16 or 32
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        message = f"not valid {error.encoding.upper()}. Save the file as UTF-8."
+        raise file_error(path, line, message) from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise file_error(path, None, "the gzip file is damaged. Fetch it again.") from None
     except OSError as error:

@@ -13,7 +13,7 @@ from probes.data.readers.text import list_files, read_lines
 from probes.data.speech.recording import Recording, Span
 
 SUFFIXES = (".textgrid",)
-OPENING = 'File type = "ooTextFile'
+OPENING = r'(File type\s*=\s*)?"ooTextFile'
 
 SILENCES = frozenset({"", "sil", "sp", "<eps>", "<sil>"})
 NOT_A_PHONE = "spn"  # "spoken noise": what an aligner puts under a word that it does not know
@@ -141,7 +141,7 @@ class _Values:
 
 def _tiers(values: _Values) -> Iterator[tuple[str, int, list[_Interval]]]:
     """The name, line and intervals of each interval tier."""
-    if not re.match(r'\s*File type = "ooTextFile[^"]*"\s+[^"]*"TextGrid"', values.text):
+    if not re.match(rf'\s*{OPENING}[^"]*"[^"]*"TextGrid"', values.text):
         message = "not a TextGrid in text form. In Praat, choose 'Save as text file'."
         raise file_error(values.path, 1 if values.text.strip() else None, message)
     for kind in ("text", "text", "number", "number"):

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from sys import intern
 from typing import Any
 
 from probes.core.errors import ProbesError, file_error, first_line
-from probes.data.readers.conll import tree_fault
+from probes.data.readers.conll import comment, tree_fault
 from probes.data.readers.text import list_files
-from probes.data.sentence import MAX_WORDS, Sentence
+from probes.data.sentence import MAX_WORDS, Sentence, usable
 
 TABLE_SUFFIXES = (".parquet", ".arrow")
 
@@ -23,6 +24,7 @@ _COLUMNS = {
     "xpos": "xpos",
     "features": "feats",
 }
+_DOCUMENT_COLUMNS = ("document_id", "doc_id", "newdoc_id")
 _FREE_TEXT = ("tokens", "lemmas")  # in which "None" is a word
 _PRINTED_PAIR = re.compile(r"'([^']+)': '([^']+)'")
 
@@ -77,16 +79,22 @@ def sentences(table: Any, source: str) -> list[Sentence]:
             f"{source}: no column {lacking[0]!r} among {', '.join(table.column_names)[:200]}. "
             "A treebank needs tokens and head, each a list with one entry a word."
         )
-    if not len(table):
-        raise file_error(source, None, "no sentences. Check that this is the right file.")
     label_names = {
         column: names
         for column, feature in table.features.items()
         if (names := getattr(getattr(feature, "feature", None), "names", None))
     }
-    wanted = {*_COLUMNS.values(), "deps", "sent_id", "idx"} & set(table.column_names)
-    rows = table.select_columns(sorted(wanted)).to_list()
-    return [_sentence(row, label_names, source, position) for position, row in enumerate(rows)]
+    wanted = {*_COLUMNS.values(), *_DOCUMENT_COLUMNS, "deps", "sent_id", "idx", "comments"}
+    rows = table.select_columns(sorted(wanted & set(table.column_names))).to_list()
+    found, document = [], ""
+    for position, row in enumerate(rows):
+        notes = row["comments"] if isinstance(row.get("comments"), list) else []
+        if (name := dict(comment(str(note)) for note in notes).get("newdoc")) is not None:
+            document = name or f"row {position + 1}"
+        ids = (str(row[key]) for key in _DOCUMENT_COLUMNS if row.get(key) not in (None, ""))
+        document = next(ids, document)
+        found.append(replace(_sentence(row, label_names, source, position), document=document))
+    return usable(found, source)
 
 
 def _sentence(

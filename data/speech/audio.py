@@ -26,13 +26,30 @@ def duration(path: Path) -> float:
         return float(file.frames / file.samplerate)
 
 
-def read_samples(path: Path, start: float, count: int, rate: int) -> np.ndarray:
-    """`count` mono samples at `rate` from `start` seconds on, with zeros past the end."""
+def channel_count(path: Path) -> int:
+    with _opened(path) as file:
+        return int(file.channels)
+
+
+def is_heard_on(path: Path, channel: int, spans: Iterable[tuple[float, float]]) -> bool:
+    """Whether, over these spans of seconds, the channel is within 10 dB of the loudest."""
+    with _opened(path) as file:
+        energy = np.zeros(file.channels)
+        for start, end in spans:
+            file.seek(min(round(start * file.samplerate), file.frames))
+            energy += (file.read(round(min(end - start, 1) * file.samplerate)) ** 2).sum(0)
+    return bool(10 * energy[channel] >= energy.max())
+
+
+def read_samples(
+    path: Path, start: float, count: int, rate: int, channel: int | None = None
+) -> np.ndarray:
+    """`count` samples of one channel, or their mean, from `start` seconds; zeros past the end."""
     with _opened(path) as file:
         native = file.samplerate
         file.seek(min(round(start * native), file.frames))
         channels = file.read(-(-count * native // rate), dtype="float32", always_2d=True)
-    samples = channels.mean(1)
+    samples = channels.mean(1) if channel is None else channels[:, channel]
     if not np.isfinite(samples).all():
         raise file_error(path, None, "the audio holds samples that are not finite. Replace it.")
     if native != rate:

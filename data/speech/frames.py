@@ -68,7 +68,7 @@ def recordings_of(split: Split, listener: str, fix: str) -> list[Recording]:
 def recordings_digest(recordings: Sequence[Recording], workspace: Workspace) -> str:
     """Names the audio and the times. Labels do not change the vectors."""
     audio = audio_digest((recording.audio for recording in recordings), workspace)
-    return digest([audio, [digest([each.clip, each.times]) for each in recordings]])
+    return digest([audio, [digest([each.heard, each.times]) for each in recordings]])
 
 
 def unit_vectors(
@@ -98,7 +98,9 @@ def unit_vectors(
         first = part.start * framing.hop
         last = samples if part.end == frames else (part.end - 1) * framing.hop + framing.field
         offset = begin + first / framing.rate
-        heard = read_samples(Path(recording.audio), offset, last - first, framing.rate)
+        heard = read_samples(
+            Path(recording.audio), offset, last - first, framing.rate, recording.channel
+        )
         spans = torch.from_numpy(np.stack([low[units], high[units]]) - part.start)
         # A unit that straddles two windows takes its share of frames from each.
         shares = torch.from_numpy((high - low)[units] / (ends - starts)[units]).float()

@@ -27,6 +27,10 @@ LEFT_OUT = {
     "silent_recordings": "recordings have no {units}",
     "untimed_sentences": "sentences have no spoken tree with a time for every word",
 }
+CHANNELS = {
+    True: ("separate_channels", "each speaker is heard on one channel, in the order of the tiers"),
+    False: ("mixed_channels", "the channels were mixed into one"),
+}
 
 
 @dataclass
@@ -38,6 +42,7 @@ class Loader:
     speaker_pattern: str | None
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     counts: Counter[str] = field(default_factory=Counter)
+    _channels: dict[str, bool] = field(default_factory=dict)  # whether a file's were kept apart
     _used: set[Path] = field(default_factory=set)
     _unmatched: set[Path] = field(default_factory=set)
     _annotation: str = "TextGrid"
@@ -66,7 +71,11 @@ class Loader:
         if not found:
             reasons = " ".join(self.notes()) or "Check that it is the right folder."
             raise file_error(path, None, f"no usable recording. {reasons}")
-        return _with_speakers(found, speakers, self.speaker_pattern is not None)
+        for sound, channel in {each.audio: each.channel for each in found}.items():
+            if audio.channel_count(Path(sound)) > 1:
+                self._channels[sound] = channel is not None
+        found = _with_speakers(found, speakers, self.speaker_pattern is not None)
+        return [replace(each, document=each.speaker) for each in found]
 
     def finish(self) -> tuple[dict[str, int], list[str]]:
         """Counts and notes for all the splits that were read."""
@@ -75,6 +84,10 @@ class Loader:
         notes = self.notes()
         if unspoken := self.counts["unspoken_words"]:
             notes.append(f"{unspoken:,} punctuation marks were removed from the trees.")
+        for apart, (name, what) in CHANNELS.items():
+            if files := [file for file, kept in self._channels.items() if kept == apart]:
+                counts[f"all/{name}"] = len(files)
+                notes.append(f"In {len(files):,} audio files, such as {files[0]}, {what}.")
         return counts | {"all/unspoken_words": unspoken}, notes
 
     def notes(self) -> list[str]:
@@ -96,14 +109,20 @@ class Loader:
     def _passages(self, file: Path, pairing: "_Pairing") -> Iterator[Recording]:
         if (sound := self._sound(file, pairing)) is None:
             return
-        seconds = audio.duration(sound)
-        for recording in textgrid.read(file):
+        seconds, speakers = audio.duration(sound), textgrid.read(file)
+        # One speaker a channel, as the Montreal Forced Aligner assumes, unless the sound says no.
+        apart = 1 < len(speakers) == audio.channel_count(sound) and all(
+            audio.is_heard_on(sound, each.position, (each.times or each.phone_times)[:200])
+            for each in speakers
+        )
+        for recording in speakers:
             _check_length(recording, sound, seconds)
             recording = recording.as_phones() if self.wants_phones else recording
             if not recording.forms:
                 self.left_out["silent_recordings"].append(str(file))
                 continue
-            whole = replace(recording, audio=str(sound), clip=(0.0, seconds))
+            channel = recording.position if apart else None
+            whole = replace(recording, audio=str(sound), clip=(0.0, seconds), channel=channel)
             yield from [whole] if seconds <= PASSAGE_SECONDS else _cut_at_pauses(whole)
 
     def _trees(self, file: Path, pairing: "_Pairing") -> Iterator[Recording]:

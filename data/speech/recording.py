@@ -19,10 +19,16 @@ class Recording(Sentence):
     speaker: str = ""  # empty if unknown
     audio: str = ""
     clip: Span = (0.0, 0.0)  # all that a model hears
+    channel: int | None = None  # None for mono, and for the mean of several
+
+    @property
+    def heard(self) -> tuple[float, ...]:
+        """The clip and any one channel; without one, stored vectors keep their keys."""
+        return self.clip if self.channel is None else (*self.clip, self.channel)
 
     def content(self) -> object:
         # Zero-argument super() does not work in a dataclass with slots.
-        return [Sentence.content(self), self.times, self.phones, self.phone_times, self.clip]
+        return [Sentence.content(self), self.times, self.phones, self.phone_times, self.heard]
 
     @property
     def is_phones(self) -> bool:

@@ -1,7 +1,6 @@
 """Dependency trees with times: from `AlignBegin` and `AlignEnd`, or from a TextGrid's words."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from difflib import SequenceMatcher
@@ -12,13 +11,11 @@ from statistics import median
 from probes.core.errors import file_error
 from probes.data.punctuation import PTB_TAGS
 from probes.data.readers import conll
-from probes.data.readers.text import read_lines
 from probes.data.sentence import Sentence
 from probes.data.speech.recording import Recording, Span
 
 # No word is this short, so such times were written in seconds.
 _IMPLAUSIBLE_SECONDS = 0.01
-_COMMENT = re.compile(r"#\s*(\w+)\s*=\s*(.*)")
 
 
 @dataclass
@@ -42,7 +39,9 @@ class Transcript:
 def read_transcripts(path: Path) -> list[Transcript]:
     """The sentences of one file in which something is spoken."""
     transcripts = [Transcript(sentence) for sentence in conll.read(path)]
-    for transcript, (comments, rows) in zip(transcripts, _blocks(path), strict=True):
+    for transcript, (comments, rows) in zip(transcripts, conll.blocks(path), strict=True):
+        if not transcript.sentence.heads:
+            raise file_error(path, None, "global.columns has no HEAD, so no trees. Add the column.")
         transcript.comments = comments
         transcript.tokens = list(_tokens(path, transcript.sentence, rows))
     spans = [token.span for each in transcripts for token in each.tokens if token.span]
@@ -123,27 +122,7 @@ def _letters(form: str) -> str:
     return "".join(filter(str.isalnum, form.casefold()))
 
 
-Row = tuple[int, list[str]]  # a line's number and its columns
-
-
-def _blocks(path: Path) -> Iterator[tuple[dict[str, str], list[Row]]]:
-    """Each sentence's comments and rows, from a file that the CoNLL reader has accepted."""
-    comments: dict[str, str] = {}
-    rows: list[Row] = []
-    for number, line in (*read_lines(path), (0, "")):
-        line = line.strip(" \t")
-        if match := _COMMENT.match(line):
-            comments[match[1]] = match[2]
-        elif line and line[0] != "#":
-            rows.append(
-                (number, [c.strip() for c in re.split("\t" if "\t" in line else " +", line)])
-            )
-        elif not line and any(row[0].isdigit() for _, row in rows):
-            yield comments, rows
-            comments, rows = {}, []
-
-
-def _tokens(path: Path, sentence: Sentence, rows: list[Row]) -> Iterator[Token]:
+def _tokens(path: Path, sentence: Sentence, rows: list[conll.Row]) -> Iterator[Token]:
     def is_spoken(word: int) -> bool:
         if sentence.upos[word] == "PUNCT" or sentence.xpos[word] in PTB_TAGS:
             return False

@@ -8,8 +8,6 @@ from typing import NamedTuple
 from probes.data.sentence import Bracket
 from probes.data.spans import Span
 
-# Unlike the dependency convention, these leave round brackets in.
-EVALB_TAGS = frozenset({",", ":", ".", "``", "''"})
 SAME_LABELS = {"PRT": "ADVP"}
 
 

@@ -61,9 +61,7 @@ class ConstituencyScorer(Scorer):
 
     def kept(self, sentence: Sentence) -> list[bool]:
         """Which words PARSEVAL counts."""
-        if self.punctuation == "ptb" and sentence.xpos:
-            return [tag not in parseval.EVALB_TAGS for tag in sentence.xpos]
-        return [bool(kept) for kept in scored_words(sentence, self.punctuation)]
+        return [bool(kept) for kept in scored_words(sentence, self.punctuation, parseval=True)]
 
     def parse(self, sentences: list[Sentence], outputs: Outputs) -> list[Sentence]:
         if self.decoder is None:

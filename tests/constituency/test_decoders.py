@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nltk import Tree
 
+from probes.data.punctuation import EVALB_TAGS
 from probes.data.readers import brackets
 from probes.data.spans import binarised, branching_spans
 from probes.data.targets.constituency import ConstituencyTarget
@@ -163,7 +164,7 @@ def test_any_bracket_tags_decode_to_a_tree(steps):
 
 def our_parseval(gold_text, predicted_text):
     gold, predicted = brackets.parse(gold_text), brackets.parse(predicted_text)
-    keep = [tag not in parseval.EVALB_TAGS for tag in gold.xpos]
+    keep = [tag not in EVALB_TAGS for tag in gold.xpos]
     spans = (parseval.scored_spans(branching_spans(each), keep) for each in (gold, predicted))
     labelled = parseval.match_labelled(gold.brackets, predicted.brackets, keep)
     return parseval.match_spans(*spans), labelled

@@ -93,6 +93,7 @@ def test_the_wsj_folder_gets_the_standard_split(tmp_path):
         corpus = load(settings, tmp_path)
         found = {k: [int(s.forms[1]) for s in v.sentences] for k, v in corpus.splits.items()}
         assert found == {"train": list(range(2, 22)), "dev": [22], "test": [23]}
+        assert corpus.splits["train"].sentences[0].document.endswith("02/wsj_0201.mrg")
         assert "3 files lie outside" in corpus.notes[0]
 
 
@@ -141,6 +142,8 @@ def test_documents_are_downloaded_once_and_joined(site, tmp_path):
     corpus = load(site, tmp_path / "data")
     assert [len(split.sentences) for split in corpus.splits.values()] == [14, 3, 3]
     assert not corpus.notes
+    assert corpus.splits["train"].sentences[0].document == "14737183"
+    assert all(s.document == s.forms[1] for v in corpus.splits.values() for s in v.sentences)
     for served in tmp_path.glob("*.tree"):
         served.unlink()
     (tmp_path / "data" / "craft" / "dev.ptb").write_text("(NP (DT an) (NN edit))")
@@ -154,3 +157,45 @@ def test_a_bad_download_is_not_kept(site, tmp_path, content, message):
     with pytest.raises(ProbesError, match=f"{message}.*train.ptb"):
         load(site, tmp_path / "data")
     assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("(S (CD 0) (NUM 0) (SYM *) (NN *sigh*) (XX 0) (P 0) (NFP **))", "0 0 * *sigh* 0 0 **"),
+        ("(IP-MAT (NP-SBJ *) (C 0) (VB *) (NUM 0) (WADVP-2 0) (X *ICH*-1) (NP *-3) (N a))", "0 a"),
+        ("(S (NP *PRO*) (WHNP 0) (NN a\\/b) (SYM \\*\\*))", "a/b **"),
+        ("( (CODE <P_1>) (ID A,1))\n( (IP-MAT (CODE {COM:a b}) (N a)) (ID A,2))", "a"),
+        ("( (CODE (SYM SpeakerA1) (. .)) )\n( (META (AUTHOR x y)) (S (N a)))", "a"),
+        ("(S (META (NN applause)) (NN ID) (NN CODE))", "applause ID CODE"),
+        ("<DOCID> 7 </DOCID>\n<S ID=1>(S (SYM <)\n(SYM <a>))</S>", "< <a>"),
+    ],
+)
+def test_only_words_are_words(text, words):
+    assert brackets.parse(text).forms == tuple(words.split())
+
+
+@pytest.mark.parametrize("wrapper", ["VROOT", "S1", "top", "Root"])
+def test_wrappers_are_not_phrases(wrapper):
+    assert brackets.parse(f"( ({wrapper} (S (N a) (V b))))").brackets == (("S", 0, 2),)
+
+
+@pytest.mark.parametrize(
+    ("rows", "documents"),
+    [
+        ("dev\ta\t2\ntest\tz\t9\ndev\tb\t1", ["a", "a", "b"]),
+        ("dev\ta\t1\ndev\tb\t1", [""] * 3),
+        ("dev\ta\tthree", [""] * 3),
+    ],
+)
+def test_documents_come_from_a_listing_that_fits(tmp_path, rows, documents):
+    (tmp_path / "dev.ptb").write_text("(NP (N a))" * 3)
+    (tmp_path / "documents.tsv").write_text(f"split\tdocument\ttrees\n{rows}\n")
+    assert [each.document for each in brackets.read(tmp_path / "dev.ptb")] == documents
+
+
+def test_foreign_punctuation_is_not_scored(cli, quick):
+    files = [f"dataset.{split}={CASES / 'foreign_punctuation.ptb'}" for split in ("train", "dev")]
+    results = cli("train", *quick, "dataset=ptb", "probe=euclidean", *files).results
+    assert results["metrics"]["dev/right_branching_parseval_f1"] == 1
+    assert results["counts"]["dev/punctuation"] == 2

@@ -105,7 +105,63 @@ def test_limits(scratch, monkeypatch):
         conll.read(scratch)
 
 
+def test_endless_blank_lines_are_refused_before_any_is_read(scratch):
+    scratch.write_bytes(gzip.compress(b"\n" * 1_000_000) * 999)
+    with pytest.raises(ProbesError, match="20,000,000 lines"):
+        next(text.read_lines(scratch))
+
+
 def test_a_cut_gzip_is_refused(scratch):
     scratch.write_bytes((CASES / "compressed.conllu.gz").read_bytes()[:-20])
     with pytest.raises(ProbesError, match="gzip file is damaged"):
         conll.read(scratch)
+
+
+@given(order=st.permutations([*conll.COLUMNS, "PARSEME:MWE"]), size=st.integers(0, 11))
+def test_any_declared_columns_are_read(scratch, order, size):
+    columns = [name for name in order if name == "FORM" or name in order[:size]]
+    rows = [
+        {"ID": "1", "FORM": "#geese", "LEMMA": "#goose", "UPOS": "NOUN", "HEAD": "2"},
+        {"ID": "2", "FORM": "flew", "LEMMA": "fly", "UPOS": "VERB", "HEAD": "0"},
+    ]
+    if columns == ["FORM"]:
+        rows[0]["FORM"] = "geese"  # alone on a line, it would be a comment
+    lines = ["\t".join(row.get(name, "_") for name in columns) for row in rows]
+    scratch.write_text("\n".join([f"# global.columns = {' '.join(columns)}", "# a", *lines]))
+    (found,) = conll.read(scratch)
+    assert found.forms == (rows[0]["FORM"], "flew")
+    assert found.heads == ((2, 0) if "HEAD" in columns else ())
+    assert found.upos == (("NOUN", "VERB") if "UPOS" in columns else ("_", "_"))
+
+
+def test_markup_between_sentences_is_skipped(scratch):
+    one = conll.write(sentence("<b> 3\\/4"))
+    scratch.write_text(f'<?xml version="1.0"?>\n<s id="1">\n{one.strip()}\n</s>\n<s>\n{one}</s>\n')
+    assert [found.words for found in conll.read(scratch)] == [("<b>", "3/4")] * 2
+    scratch.write_text('<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>')
+    with pytest.raises(ProbesError, match=":1: this is an HTML or XML page"):
+        conll.read(scratch)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.conllu", "a.ptb"])
+@pytest.mark.parametrize(
+    "content", ["Dogs bark.", "1 in 5 of the dogs that we met barked", "# Title\n\n猫睡觉。"]
+)
+def test_raw_text_is_called_that(cli, tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    cli("inspect", tmp_path / name).refused("raw text", "dataset=text")
+
+
+def test_a_folder_of_raw_text_is_called_that(cli, tmp_path):
+    (tmp_path / "a.txt").write_text("(Reuters) Dogs bark (loudly).")
+    for path in (tmp_path, tmp_path / "a.txt"):
+        cli("inspect", path).refused("raw text", "dataset=text")
+
+
+def test_documents_are_marked_by_newdoc(tmp_path):
+    marks = ["", "# newdoc id = a\n", "", "# newdoc\n", "# newpar\n", "# newdoc\n"]
+    for name in ("x.conllu", "y.conllu"):
+        (tmp_path / name).write_text("".join(mark + conll.write(sentence("a")) for mark in marks))
+    found = [each.document for each in conll.read(tmp_path / "x.conllu")]
+    assert found == ["", "a", "a", "x.conllu:13", "x.conllu:13", "x.conllu:21"]
+    assert len({each.document for each in conll.read(tmp_path)} - {""}) == 6

@@ -95,3 +95,41 @@ def test_the_grammar_gives_agreeing_trees():
             if relation == "nsubj" and each.upos[word] == "NOUN" and each.xpos[head - 1] != "VBD":
                 joined = (word + 1, "conj") in zip(each.heads, each.relations, strict=True)
                 assert (each.xpos[head - 1] == "VBP") == (joined or each.xpos[word] == "NNS")
+
+
+def test_a_limit_says_which_files_it_drops(tmp_path):
+    for seed in range(3):
+        write_treebank(tmp_path / f"{seed}.conllu", 10, seed)
+    dataset = ConlluFiles(test=str(tmp_path), limit=12)
+    corpus = dataset.load(Request(Workspace.at(), "dependency", training=False))
+    assert corpus.counts["test/over_limit"] == 18
+    assert "1 of 3 files go unused" in corpus.notes[0]
+
+
+def scored(tmp_path, sentences, target="dependency", **settings):
+    (tmp_path / "a.conllu").write_text("".join(map(conll.write, sentences)))
+    dataset = ConlluFiles(test=str(tmp_path / "a.conllu"), **settings)
+    return dataset.load(Request(Workspace.at(), target, training=False))
+
+
+def test_withheld_sentences_among_others_are_left_out(tmp_path):
+    corpus = scored(tmp_path, map(sentence, ["a _", "_ ___ _", "____"]))
+    assert [s.forms for s in corpus.splits["test"].sentences] == [("a", "_"), ("____",)]
+    assert corpus.counts["test/withheld"] == 1
+    assert "1 test sentences have _ for words" in corpus.notes[0]
+
+
+@pytest.mark.parametrize("tag", [".", "PU", "$.", "$,", "$(", "PUNC", "PONCT", "Fp", "XX", "_"])
+def test_punctuation_is_left_out_or_warned_of(tmp_path, tag):
+    known, tagged = tag not in ("Fp", "XX", "_"), [sentence("a b 。", xpos=("N", "V", tag))]
+    corpus = scored(tmp_path, tagged)
+    assert corpus.counts["test/punctuation"] == known
+    assert ["1 punctuation marks are scored" in note for note in corpus.notes] == [True][known:]
+    assert not scored(tmp_path, tagged, punctuation="none").notes
+
+
+def test_punctuation_is_counted_as_the_target_counts_it(tmp_path):
+    tagged = [sentence("( a - ) .", xpos=("-LRB-", "NN", "HYPH", "-RRB-", "."))]
+    for target, count in (("dependency", 3), ("constituency", 1)):
+        corpus = scored(tmp_path, tagged, target)
+        assert (corpus.counts["test/punctuation"], corpus.notes) == (count, ())

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
@@ -76,3 +77,17 @@ def test_every_written_tree_is_a_tree_in_which_punctuation_heads_nothing(
         assert not keep.any() or keep[parents[parents >= 0]].all()
     for parents in (signed, rooted):
         assert (adjacency(parents) & np.outer(keep, keep) == adjacency(spanning)).all()
+
+
+@given(size=st.integers(2, 40), seed=st.integers(0, 1000), ties=st.booleans())
+def test_long_sentences_get_the_tree_that_the_library_gives(size, seed, ties):
+    scores = np.random.default_rng(seed).normal(size=(size, size))
+    scores = scores.round() if ties else scores
+    expected = best_arborescence(scores)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("probes.decoders.arborescence.LIBRARY_WORDS", 0)
+        found = best_arborescence(scores)
+    assert tree_fault((found + 1).tolist()) is None
+    totals = [scores[np.arange(size), tree][tree >= 0].sum() for tree in (found, expected)]
+    assert totals[0] == totals[1]
+    assert ties or (found == expected).all()

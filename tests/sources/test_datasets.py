@@ -133,3 +133,11 @@ def test_other_files_are_refused(tmp_path):
     datasets.Dataset.from_list([{"text": "a"}]).to_parquet(tmp_path / "a.parquet")
     with pytest.raises(ProbesError, match="no column 'tokens'"):
         ud_rows.read(tmp_path / "a.parquet")
+
+
+@pytest.mark.parametrize(
+    "column", [{"comments": [["newdoc id = a"], [], ["# newdoc id = b"]]}, {"doc_id": [*"aab"]}]
+)
+def test_rows_name_their_documents(column):
+    table = datasets.Dataset.from_dict({"tokens": [["x"]] * 3, "head": [[0]] * 3} | column)
+    assert [each.document for each in ud_rows.sentences(table, "rows")] == [*"aab"]

@@ -1,3 +1,7 @@
+import shutil
+from collections import Counter
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import soundfile
@@ -6,7 +10,9 @@ from probes.core.errors import ProbesError
 from probes.core.workspace import Workspace
 from probes.data.corpora.base import Request
 from probes.data.corpora.librispeech import LibriSpeech
+from probes.data.speech.frames import recordings_digest
 from probes.data.speech.loading import PASSAGE_SECONDS
+from probes.data.speech.log_mel import LogMelEncoder
 from tests.speech.support import (
     PHONES,
     conllu,
@@ -16,6 +22,7 @@ from tests.speech.support import (
     write_recording,
     write_speakers,
 )
+from tests.support import CASES
 
 
 def held(corpus, field):
@@ -172,3 +179,35 @@ def test_the_real_excerpts_are_read_whole(corpora):
     for name, words, phones in (("librispeech", 2673, 10102), ("ljspeech", 495, 1962)):
         for target, count in (("wordnet", words), ("phonemes", phones)):
             assert sum(map(len, only(corpora / "speech" / name, target))) == count
+
+
+def test_each_speaker_is_heard_on_a_channel_of_their_own(tmp_path):
+    def vectors(corpus):
+        chunks = LogMelEncoder(Workspace.at(), "mean").encode(corpus.splits["test"], [0], Counter())
+        return [chunk.layers[0].numpy() for chunk in chunks]
+
+    corpus = load(test=CASES / "stereo_speakers.wav")
+    first, _ = corpus.splits["test"].sentences
+    assert held(corpus, "document") == {"test": {"A", "B"}}
+    assert corpus.counts["all/separate_channels"] == 1
+    keys = {recordings_digest([replace(first, channel=c)], Workspace.at()) for c in (None, 0, 1)}
+    assert len(keys) == 3
+    sound, rate = soundfile.read(CASES / "stereo_speakers.wav")
+    shutil.copy(CASES / "stereo_speakers.TextGrid", tmp_path / "a.TextGrid")
+    for channel, found in enumerate(vectors(corpus)):
+        soundfile.write(tmp_path / "a.wav", sound[:, channel], rate)
+        assert np.allclose(found, vectors(load(test=tmp_path))[channel], atol=1e-3)
+    soundfile.write(tmp_path / "a.wav", sound * [1, 0], rate)  # one microphone for both
+    assert "channels were mixed" in load(test=tmp_path).notes[0]
+
+
+def test_times_are_found_in_any_declared_column(tmp_path):
+    write_recording(tmp_path / "a.wav")
+    rows = ["AlignBegin=0|AlignEnd=200\t2\tdog\t1", "AlignBegin=200|AlignEnd=500\t0\truns\t2"]
+    (tmp_path / "a.conllup").write_text("\n".join(["# global.columns = MISC HEAD FORM ID", *rows]))
+    (found,) = only(tmp_path)
+    assert (found.forms, found.heads, found.times) == (
+        ("dog", "runs"),
+        (2, 0),
+        ((0, 0.2), (0.2, 0.5)),
+    )

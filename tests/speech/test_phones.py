@@ -39,3 +39,21 @@ def test_diphthongs_vowels_and_unknown_labels():
 def test_the_other_labels_say_what_y_means():
     assert read_labels(["y", "ø", "ʁ"])["y"].ipa == "y"
     assert read_labels(["y", "hh", "iy", "ng"])["y"].ipa == "j"
+
+
+@pytest.mark.parametrize(
+    ("label", "same"),
+    [("tʂ", "ʈ͡ʂ"), ("dʐː", "ɖ͡ʐː"), ("bʱ", "b̤"), ("ǎ", "a"), ("aː˨ˀ˥", "aː"), ("ŋ̍", "ŋ̩")],
+)
+def test_mfa_spellings_of_panphons_phones(label, same):
+    assert from_ipa(label) == from_ipa(same) is not None
+
+
+@pytest.mark.parametrize(
+    ("label", "plain", "distance"),
+    [("k͈ʷ", "kʷ", 1), ("tɕ͈ː", "tɕ", 2), ("ᵐb", "b", 1), ("ŋ͡m", "ŋ", 1), ("p̚", "p", 0)],
+)
+def test_mfa_phones_that_panphon_lacks(label, plain, distance):
+    names = [from_ipa(each).ipa for each in (label, plain)]
+    assert names[0] != names[1]
+    assert feature_distances(names)[0, 1] == distance
