@@ -12,7 +12,18 @@ from probes.data.readers.text import MARKUP, RAW_TEXT, WEB_PAGE, list_files, nam
 from probes.data.sentence import MAX_WORDS, Sentence, usable
 
 SUFFIXES = (".conllu", ".conllx", ".conll", ".conllup", ".cupt")
-COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+COLUMNS: tuple[str, ...] = (
+    "ID",
+    "FORM",
+    "LEMMA",
+    "UPOS",
+    "XPOS",
+    "FEATS",
+    "HEAD",
+    "DEPREL",
+    "DEPS",
+    "MISC",
+)
 
 Row = tuple[int, list[str]]  # a line's number and its cells, in the order of COLUMNS
 
