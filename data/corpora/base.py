@@ -17,9 +17,6 @@ from probes.data.punctuation import Punctuation, audit, check_convention, choose
 from probes.data.sentence import Corpus, Provenance, Sentence, Split
 
 SPLITS = ("train", "dev", "test")
-# Short sentences ("Thanks .") recur by chance, so only longer ones point to a leak.
-LEAK_MIN_WORDS = 5
-LEAK_TOLERATED = 5
 
 # Stored absolute, so that a run can be evaluated from any folder.
 UserPath = Annotated[str, AfterValidator(lambda path: str(absolute(path)))]
@@ -96,7 +93,6 @@ class Dataset(Part):
                 left_out, warnings = audit(split, punctuation, request.target == "constituency")
                 counts[f"{name}/punctuation"] = left_out
                 notes += warnings
-        notes += _leaks(splits)
         return replace(
             corpus, splits=splits, punctuation=punctuation, counts=counts, notes=tuple(notes)
         )
@@ -162,20 +158,3 @@ def hold_out(
         name = home.get(sentence.forms, "train")
         splits[name].append(sentence if name == "train" else replace(sentence, held_out=True))
     return splits
-
-
-def _leaks(splits: dict[str, Split]) -> list[str]:
-    if "train" not in splits:
-        return []
-    seen = {sentence.forms for sentence in splits["train"].sentences}
-    notes = []
-    for name in ("dev", "test"):
-        held_out = splits[name].sentences if name in splits else []
-        shared = [sentence for sentence in held_out if sentence.forms in seen]
-        telling = sum(len(sentence) >= LEAK_MIN_WORDS for sentence in shared)
-        if telling > LEAK_TOLERATED or 2 * len(shared) > len(held_out):
-            notes.append(
-                f"Train and {name} overlap: {len(shared):,} of {len(held_out):,} {name} sentences "
-                f"are also in train, so {name} scores may be too high."
-            )
-    return notes

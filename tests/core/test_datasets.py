@@ -57,12 +57,6 @@ def test_one_file_gets_a_seeded_split_and_says_so(tmp_path):
     assert "split at random" in first.notes[0]
 
 
-def test_overlap_is_reported(tmp_path):
-    path, other = (str(write_treebank(tmp_path / f"{n}.conllu", seed=n)) for n in (1, 2))
-    (note,) = load(ConlluFiles(train=path, dev=other, test=path), tmp_path).notes
-    assert "60 of 60 test sentences" in note
-
-
 def test_filters_are_counted(tmp_path):
     path = tmp_path / "a.conllu"
     texts = ["Hi", "see https://a.b now", "mail a@b.org now", "dogs bark"]
