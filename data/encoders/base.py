@@ -31,8 +31,17 @@ class Chunk:
     layers: dict[int, Tensor]
 
 
+@dataclass(frozen=True)
+class Rounding:
+    """What a reduced precision does to a model's vectors."""
+
+    precision: str
+    error: float | None  # relative to fp32, at the worst layer; None if fp32 does not fit in memory
+    saved_as: str  # the precision of the checkpoint itself
+
+
 class Encoder(ABC):
-    """Gives one vector for each word. Only `encode` may load a model."""
+    """Gives one vector for each word. Only `encode` and `rounding` may load a model."""
 
     name: str
 
@@ -58,6 +67,14 @@ class Encoder(ABC):
     def parameters(self) -> int | None:
         """The size of the whole model, if it is known."""
         return None
+
+    def rounding(self, layers: Sequence[int]) -> Rounding | None:
+        """None unless a reduced precision could change these layers."""
+        return None
+
+    def notes(self) -> list[str]:
+        """What a reader of the scores should know about these vectors."""
+        return []
 
     def randomised(self, seed: int) -> "Encoder":
         """The same architecture with seeded random weights."""

@@ -1,6 +1,5 @@
-"""Speech models that read the waveform through convolutions: wav2vec 2.0, HuBERT, WavLM."""
+"""Speech models: wav2vec 2.0 and its kin, which read the waveform, and Whisper's encoder."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from probes.core.errors import ProbesError, first_line
+from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware
 from probes.core.parts import Positive
 from probes.core.workspace import Workspace
@@ -44,8 +43,8 @@ class SpeechModel(PretrainedModel):
         encoder = SpeechEncoder(self, workspace, hardware, self.window)
         if not is_speech_model(encoder.checkpoint):
             raise ProbesError(
-                f"{self.name} is not a speech model of the wav2vec 2.0, HuBERT or WavLM families. "
-                "Check model.name; for a text model use model=hf."
+                f"{self.name} is not a speech model of the wav2vec 2.0, HuBERT, WavLM or Whisper "
+                "families. Check model.name; for a text model use model=hf."
             )
         return encoder
 
@@ -57,7 +56,13 @@ class SpeechEncoder(PretrainedEncoder):
         self, model: PretrainedModel, workspace: Workspace, hardware: Hardware, window: int | None
     ) -> None:
         super().__init__(model, workspace, hardware)
-        self.window = window or WINDOW_FRAMES
+        self.is_whisper = self.config.get("model_type") == "whisper"
+        self.longest = self.config.get("max_source_positions", WINDOW_FRAMES)
+        self.window = window or min(self.longest, WINDOW_FRAMES)
+        if self.is_whisper and self.window > self.longest:
+            raise ProbesError(
+                f"model.window={window} does not suit {self.name}. Choose at most {self.longest}."
+            )
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"window": self.window}
@@ -66,32 +71,52 @@ class SpeechEncoder(PretrainedEncoder):
         return recordings_digest(self._recordings(split), self.workspace)
 
     @cached_property
-    def preprocessing(self) -> tuple[int, bool]:
-        """The model's sampling rate, and whether it wants each clip normalised."""
-        from transformers import AutoFeatureExtractor
+    def extractor(self) -> Any:
+        from transformers import (
+            AutoFeatureExtractor,
+            Wav2Vec2FeatureExtractor,
+            WhisperFeatureExtractor,
+        )
 
         folder = Path(self.checkpoint.name) if self.checkpoint.checksum else None
-        if folder and not any((folder / name).is_file() for name in _PREPROCESSOR_FILES):
-            return 16000, True  # what transformers assumes for these models
-        extractor = self.checkpoint.load(AutoFeatureExtractor)
-        return extractor.sampling_rate, extractor.do_normalize
+        if not folder or any((folder / name).is_file() for name in _PREPROCESSOR_FILES):
+            return self.checkpoint.load(AutoFeatureExtractor)
+        # What transformers assumes for these models.
+        if self.is_whisper:
+            return WhisperFeatureExtractor(read_config(self.checkpoint).num_mel_bins)
+        return Wav2Vec2FeatureExtractor()
 
     @cached_property
     def framing(self) -> Framing:
-        config = read_config(self.checkpoint)
-        rate = self.preprocessing[0]
+        config, rate = read_config(self.checkpoint), self.extractor.sampling_rate
+        if self.is_whisper:  # every step is padded, so frame i is centred on sample i * hop
+            return Framing(rate, 2 * self.extractor.hop_length, 1)
         return Framing.of_convolutions(rate, config.conv_kernel, config.conv_stride)
 
     def sample(self) -> dict[str, Tensor]:
-        samples = self.framing.field + 7 * self.framing.hop
-        return {"input_values": torch.arange(samples).sin()[None]}
+        """Two seconds like speech: syllables of a gliding voice, with noise between them."""
+        time = torch.arange(2 * self.framing.rate) / self.framing.rate
+        phase, swell = 750 * time + 40 * (5 * time).sin(), (25 * time).sin()
+        voice = sum((k * phase).sin() * (k * time).cos() / k for k in range(1, 30))
+        noise = torch.randn(len(time), generator=torch.Generator().manual_seed(0))
+        return self._inputs(0.1 * voice * swell.relu() + 0.01 * noise * (-swell).clamp(min=0.1))
+
+    def _inputs(self, samples: Tensor) -> dict[str, Tensor]:
+        if self.is_whisper:  # it was trained on clips padded with silence to one length
+            sizes = {
+                "sampling_rate": self.framing.rate,
+                "max_length": self.longest * self.framing.hop,
+            }
+            features = self.extractor(samples.numpy(), return_tensors="pt", **sizes)
+            return {"input_features": features["input_features"]}
+        normalise = self.extractor.do_normalize
+        return {"input_values": (normalised(samples) if normalise else samples)[None]}
 
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
-        network, normalise = self.network(max(layers)), self.preprocessing[1]
-
         def listen(samples: Tensor) -> dict[int, Tensor]:
-            inputs = {"input_values": (normalised(samples) if normalise else samples)[None]}
-            return {layer: states[0] for layer, states in network(inputs, layers).items()}
+            end = self.framing.frames_in(len(samples)) if self.is_whisper else None
+            found = self.states(self._inputs(samples), layers)
+            return {layer: states[0, :end] for layer, states in found.items()}
 
         for index, recording in enumerate(self._recordings(split)):
             vectors = unit_vectors(
@@ -104,19 +129,5 @@ class SpeechEncoder(PretrainedEncoder):
 
 
 def is_speech_model(checkpoint: Checkpoint) -> bool:
-    """Read from config.json itself, so that a warm run does not import transformers."""
-    if checkpoint.checksum:
-        path = Path(checkpoint.name) / "config.json"
-    else:
-        from huggingface_hub import try_to_load_from_cache
-
-        cached = try_to_load_from_cache(checkpoint.name, "config.json", revision=checkpoint.commit)
-        path = Path(str(cached))
-    try:
-        config = json.loads(path.read_bytes())
-        return "conv_stride" in config and "conv_kernel" in config
-    except (OSError, ValueError, TypeError) as error:
-        raise ProbesError(
-            f"Could not load the model {checkpoint.name}: {path} is damaged "
-            f"({first_line(error)}). Restore the file."
-        ) from None
+    config = checkpoint.raw_config()
+    return config.get("model_type") == "whisper" or {"conv_stride", "conv_kernel"} <= config.keys()

@@ -15,8 +15,9 @@ from probes.core.parts import Positive
 from probes.core.workspace import Workspace
 from probes.data.encoders.base import Chunk
 from probes.data.encoders.hub.alignment import Aligner, Alignment
+from probes.data.encoders.hub.blocks import is_encoder
 from probes.data.encoders.hub.checkpoint import Checkpoint
-from probes.data.encoders.hub.network import count_positions, read_config
+from probes.data.encoders.hub.network import count_positions, is_out_of_memory, read_config
 from probes.data.encoders.hub.pooling import pool, windows
 from probes.data.encoders.hub.pretrained import PretrainedEncoder, PretrainedModel
 from probes.data.encoders.speech import SpeechEncoder, is_speech_model
@@ -26,6 +27,11 @@ log = logging.getLogger(__name__)
 
 # Attention is quadratic, so models with no limit of their own get this one.
 LONGEST_WINDOW = 4096
+_SAMPLE = (
+    "When the committee met again in March , nobody could remember why the old bridge had been "
+    "closed . I do n't think that it matters much , but she asked us to send 12 copies of the "
+    "report to London before Friday ."
+)
 
 
 class TextModel(PretrainedModel):
@@ -54,7 +60,7 @@ class TextEncoder(PretrainedEncoder):
     @cached_property
     def aligner(self) -> Aligner:
         config = read_config(self.checkpoint)
-        return Aligner(self.checkpoint, needs_start=not config.is_encoder_decoder)
+        return Aligner(self.checkpoint, needs_start=not is_encoder(config))
 
     @cached_property
     def capacity(self) -> int:
@@ -71,7 +77,7 @@ class TextEncoder(PretrainedEncoder):
         return int(window - added)
 
     def sample(self) -> dict[str, Tensor]:
-        ids = self.aligner.tokenizer("a b", add_special_tokens=False)["input_ids"]
+        ids = self.aligner.tokenizer(_SAMPLE, verbose=False, add_special_tokens=False)["input_ids"]
         return self._inputs([ids[: self.capacity]])
 
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
@@ -88,7 +94,7 @@ class TextEncoder(PretrainedEncoder):
                 try:
                     vectors = self._word_vectors([alignments[i] for i in waiting[:size]], layers)
                 except (RuntimeError, MemoryError) as error:
-                    if not _is_out_of_memory(error):
+                    if not is_out_of_memory(error):
                         raise
                     self._halve_batch(size, length)
                     continue
@@ -96,12 +102,12 @@ class TextEncoder(PretrainedEncoder):
                 del waiting[:size]
 
     def _word_vectors(self, batch: list[Alignment], layers: Sequence[int]) -> dict[int, Tensor]:
-        network, length = self.network(max(layers)), len(batch[0].ids)
+        length = len(batch[0].ids)
         pieces: dict[int, list[Tensor]] = {layer: [] for layer in layers}
         for window in windows(length, self.capacity):
             inputs = self._inputs([each.ids[window.start : window.end] for each in batch])
             shift = len(self.aligner.prefix) - window.start
-            for layer, states in network(inputs, layers).items():
+            for layer, states in self.states(inputs, layers).items():
                 pieces[layer].append(states[:, window.keep_start + shift : window.keep_end + shift])
         starts = [row * length + i for row, each in enumerate(batch) for i in each.starts]
         ends = [row * length + i for row, each in enumerate(batch) for i in each.ends]
@@ -123,10 +129,3 @@ class TextEncoder(PretrainedEncoder):
             )
         self.batch_tokens = size // 2 * length
         log.warning("Out of memory: going on with batches of %d tokens.", self.batch_tokens)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # The CPU's and Apple's allocators raise a plain RuntimeError.
-    phrases = ("out of memory", "can't allocate memory")
-    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
-    return known or any(phrase in str(error) for phrase in phrases)

@@ -19,7 +19,10 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
-        """The best device, and bf16 only where the hardware multiplies it natively."""
+        """The best device, and bf16 only where the hardware multiplies it natively.
+
+        `Setup.hardware` goes on to check that the model at hand can bear it.
+        """
         chosen = _device(device)
         if precision == "auto":
             precision = "bf16" if _has_native_bf16(chosen) else "fp32"

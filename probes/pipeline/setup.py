@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -25,10 +26,15 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+# The relative error from which a reduced precision no longer gives the model's own vectors.
+ROUNDING_LIMIT = 0.03
+
 _SUBSTITUTIONS = {
     "words_without_tokens": "words that gave no token and were read as the unknown token",
     "words_with_unknown_tokens": "words with characters that the tokenizer does not know",
     "tokens_across_words": "tokens that span two words and count towards both",
+    "sentences_tokenized_by_word": "sentences that were tokenized word by word, "
+    "and would have had other tokens as a whole",
     "units_without_frames": "units that hold no frame's centre and took the nearest frame",
     "windowed_recordings": "recordings longer than model.window, read in overlapping windows",
     "windowed_sentences": "sentences too long for the model, read in overlapping windows",
@@ -57,30 +63,78 @@ class Setup:
     def __init__(self, experiment: Experiment, training: bool, memo: Memo | None = None) -> None:
         self.experiment, self.training, self.memo = experiment, training, memo or Memo()
         self.workspace = Workspace.at(experiment.data_dir, experiment.cache_dir)
-        self.hardware = Hardware.choose(experiment.device, experiment.precision)
+        self._offered = Hardware.choose(experiment.device, experiment.precision)
         self.store = ActivationStore(self.workspace.cache_dir)
         # Extracted in the same pass, for a sweep's other fits.
         self.other_layers: Sequence[int] = ()
         self.counts: dict[str, int] = {}
         self.notes: list[str] = []
 
+    def _encoder_on(self, hardware: Hardware) -> Encoder:
+        experiment = self.experiment
+        plain = experiment.model.encoder(self.workspace, hardware)
+        return experiment.control.encoder(plain, experiment.seed)
+
+    @cached_property
+    def _unchecked(self) -> Encoder:
+        """For all that does not depend on the precision."""
+        return self._encoder_on(self._offered)
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        """With `precision=auto`, bf16 is kept only if it is faithful at this run's own layers."""
+        offered, model = self._offered, self.experiment.model
+        if self.experiment.precision != "auto" or offered.precision == "fp32" or not self.layers:
+            return offered
+        if (rounding := self._unchecked.rounding(self.layers)) is None:
+            return offered
+        if rounding.error is None:
+            precision = rounding.saved_as
+        else:
+            precision = offered.precision if rounding.error < ROUNDING_LIMIT else "fp32"
+        forced = precision == "fp32" and getattr(model, "always_16_bit", False)
+        return offered if forced else replace(offered, precision=precision)
+
     @cached_property
     def encoder(self) -> Encoder:
-        experiment = self.experiment
-        plain = experiment.model.encoder(self.workspace, self.hardware)
-        return experiment.control.encoder(plain, experiment.seed)
+        same = self.hardware == self._offered
+        return self._unchecked if same else self._encoder_on(self.hardware)
+
+    def is_faithful(self, precision: str) -> bool:
+        """False if, in `precision`, this run's layers are known to be too far from fp32's."""
+        if not self.layers:
+            return True
+        found = self._encoder_on(replace(self._offered, precision=precision)).rounding(self.layers)
+        return found is None or found.error is None or found.error < ROUNDING_LIMIT
+
+    @cached_property
+    def model_notes(self) -> list[str]:
+        notes, found = self.encoder.notes(), self.encoder.rounding(self.layers)
+        if found and found.error is None:
+            notes.append(
+                f"The model ran in {found.precision}, unchecked: it does not fit in memory in fp32 "
+                f"to compare. The checkpoint's own type is {found.saved_as}."
+            )
+        elif found and found.error and found.error >= ROUNDING_LIMIT:
+            forced = getattr(self.experiment.model, "always_16_bit", False)
+            notes.append(
+                f"In {found.precision} these vectors differ from the model's own, in fp32, by "
+                f"{found.error:.0%}, so the scores may not be the model's. Train with "
+                f"precision=fp32{' model.always_16_bit=false' if forced else ''}."
+            )
+        return notes
 
     @cached_property
     def layer(self) -> int:
         experiment = self.experiment
         if not experiment.control.uses_layer:
             return 0
-        last = self.encoder.shape().last_layer
+        last = self._unchecked.shape().last_layer
         chosen = (experiment.layer, experiment.model.default_layer, (last + 1) // 2)
         layer = next(value for value in chosen if value is not None)
         if layer > last:
             raise ProbesError(
-                f"layer={layer} is out of range for {self.encoder.name}. "
+                f"layer={layer} is out of range for {self._unchecked.name}. "
                 f"Choose a layer from 0 to {last}."
             )
         return layer
@@ -90,7 +144,7 @@ class Setup:
         """All the layers that the probe reads."""
         if not self.experiment.control.reads_model:
             return ()
-        return self.experiment.probe.layers(self.layer, self.encoder.shape().last_layer)
+        return self.experiment.probe.layers(self.layer, self._unchecked.shape().last_layer)
 
     @cached_property
     def source(self) -> Corpus:
@@ -112,7 +166,7 @@ class Setup:
     def new_probe(self) -> Probe:
         """An untrained probe with the labels of the training split."""
         e = self.experiment
-        width = len(self.layers) * self.encoder.shape().width if self.layers else 0
+        width = len(self.layers) * self._unchecked.shape().width if self.layers else 0
         labels = e.probe.labels(self.corpus.splits["train"].sentences)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(e.seed)
@@ -125,6 +179,7 @@ class Setup:
         """Raw activations of any splits, extracted if the store lacks them."""
         if not self.layers:
             return [Vectors([]) for _ in splits]
+        self.notes += [note for note in self.model_notes if note not in self.notes]
         found = self.store.fetch(self.encoder, splits, self.layers, self.other_layers)
         for split, entries in zip(splits, found, strict=True):
             for name, count in entries[self.layers[0]].counts.items():
@@ -168,4 +223,4 @@ class Setup:
         )
 
     def weights(self) -> dict[str, Any]:
-        return self.encoder.weights() if self.layers else {}
+        return self._unchecked.weights() if self.layers else {}

@@ -1,18 +1,17 @@
-"""Which tokens belong to which word, by character offsets."""
+"""Which tokens belong to which word, by character offsets or else word by word."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
-from probes.core.errors import ProbesError
+from probes.core.errors import ProbesError, first_line
 from probes.data.encoders.hub.checkpoint import Checkpoint
 from probes.data.sentence import Sentence
 
-# SentencePiece's and byte-level BPE's spelling of a space that stands alone.
-_BARE_SPACES = ("▁", "Ġ")
+# SentencePiece's, byte-level BPE's and ByT5's spelling of a space that stands alone.
+_BARE_SPACES = ("▁", "Ġ", " ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,31 +27,36 @@ class Aligner:
     """Tokenises words joined by single spaces, and gives every word at least one token."""
 
     def __init__(self, checkpoint: Checkpoint, needs_start: bool = True) -> None:
-        from transformers import AutoTokenizer
-
         self.name = checkpoint.name
-        self.tokenizer: Any = checkpoint.load(AutoTokenizer)
-        tokenizer = self.tokenizer
-        if not getattr(tokenizer, "is_fast", False):
-            raise ProbesError(
-                f"The tokenizer of {self.name} gives no character offsets, so words cannot be "
-                "aligned. Choose a text model with a tokenizer.json."
-            )
+        self.tokenizer = tokenizer = checkpoint.tokenizer()
+        if not hasattr(tokenizer, "added_tokens_decoder"):
+            raise ProbesError(f"{self.name} has no text tokenizer. Choose a text model.")
         added = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._control_ids = (added | set(tokenizer.all_special_ids)) - {tokenizer.unk_token_id}
         # transformers makes up an empty tokenizer for a folder that has none.
         if len(tokenizer) <= len(self._control_ids) + 2:
             raise ProbesError(f"{self.name} has no tokenizer. Save one beside the model.")
-        self._bare_spaces = {tokenizer.backend_tokenizer.token_to_id(s) for s in _BARE_SPACES}
-        sample = tokenizer("a")
-        inside = [i for i, sequence in enumerate(sample.sequence_ids()) if sequence is not None]
-        self.prefix: list[int] = sample["input_ids"][: inside[0]]
-        self.suffix: list[int] = sample["input_ids"][inside[-1] + 1 :]
+        self._vocabulary: dict[str, int] = tokenizer.get_vocab()
+        spaces = _BARE_SPACES[:2] if tokenizer.is_fast else _BARE_SPACES
+        self._bare_spaces = {self._vocabulary.get(space) for space in spaces}
+        try:
+            whole = tokenizer("a")["input_ids"]
+            bare = tokenizer("a", add_special_tokens=False)["input_ids"]
+            start = whole.index(bare[0])
+        except Exception as error:  # some want a table, or the boxes of words on a page
+            raise ProbesError(
+                f"The tokenizer of {self.name} cannot read plain text ({first_line(error)}). "
+                "Choose a text model."
+            ) from None
+        self.prefix: list[int] = whole[:start]
+        self.suffix: list[int] = whole[start + len(bare) :]
         if needs_start and not self.prefix:
             # A decoder's first position has huge activations; it must not be a word's.
             self.prefix = [self._first_known("bos", "eos", "pad")]
 
     def align(self, sentences: Sequence[Sentence], counts: Counter[str]) -> list[Alignment]:
+        if not self.tokenizer.is_fast:
+            return [self._align_one(s, *self._word_by_word(s, counts), counts) for s in sentences]
         alignments = []
         for start in range(0, len(sentences), 1000):
             some = sentences[start : start + 1000]
@@ -73,6 +77,29 @@ class Aligner:
     def subwords(self, alignment: Alignment) -> list[list[str]]:
         tokens = self.tokenizer.convert_ids_to_tokens(alignment.ids)
         return [tokens[a:b] for a, b in zip(alignment.starts, alignment.ends, strict=True)]
+
+    def _word_by_word(
+        self, sentence: Sentence, counts: Counter[str]
+    ) -> tuple[list[int], list[tuple[int, int]]]:
+        """Ids and offsets from a tokenizer in Python, which has no offsets of its own."""
+        tokenizer, specials = self.tokenizer, self.tokenizer.all_special_tokens
+
+        def ids_of(text: str) -> list[int]:
+            # Asked for always, this would split the ordinary added tokens too.
+            typed = any(token in text for token in specials)
+            tokens = tokenizer.tokenize(text, split_special_tokens=typed)
+            return list(tokenizer.convert_tokens_to_ids(tokens))
+
+        ids: list[int] = []
+        offsets, start = [], 0
+        for word in sentence.words:
+            own = ids_of(f" {word}" if start else word)
+            ids += own
+            offsets += [(start, start + len(word))] * len(own)
+            start += len(word) + 1
+        if ids != ids_of(" ".join(sentence.words)):
+            counts["sentences_tokenized_by_word"] += 1
+        return ids, offsets
 
     def _align_one(
         self,
@@ -121,7 +148,7 @@ class Aligner:
     def _spelt_out(self, token: int) -> list[int]:
         """Unigram vocabularies match "<s>" in plain text; its characters are what was meant."""
         characters = self.tokenizer.convert_ids_to_tokens(token)
-        found = map(self.tokenizer.backend_tokenizer.token_to_id, characters)
+        found = map(self._vocabulary.get, characters)
         return [self._first_known("unk", "eos") if i is None else i for i in found]
 
     def _first_known(self, *roles: str) -> int:

@@ -1,9 +1,10 @@
 """Which weights a hub id or folder stands for, found without importing transformers."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +13,9 @@ from probes.core.files import digest
 from probes.core.workspace import Workspace, absolute
 
 # Optimiser states and logs beside a checkpoint do not change its vectors.
-_MODEL_SUFFIXES = (".safetensors", ".json", ".txt", ".model", ".codes", ".tiktoken")
+_MODEL_SUFFIXES = (".safetensors", ".json", ".txt", ".model", ".codes", ".tiktoken", ".spm")
+# These change weights alone. Other kinds add tokens or blocks, or act only in PEFT's own wrapper.
+_ADAPTER_KINDS = ("LORA", "ADALORA", "IA3", "LOHA", "LOKR", "OFT")
 
 
 @dataclass(frozen=True)
@@ -20,11 +23,14 @@ class Checkpoint:
     name: str  # a hub id or an absolute folder
     commit: str | None  # for a hub id
     checksum: str | None  # for a folder
+    adapter: "Checkpoint | None" = None  # a PEFT folder, laid over these weights
 
     @classmethod
     def find(cls, name: str, revision: str | None, workspace: Workspace) -> Self:
         if absolute(name).is_dir():
             folder = absolute(name)
+            if (folder / "adapter_config.json").is_file() and not (folder / "config.json").exists():
+                return cls._adapted(folder, revision, workspace)
             if revision:
                 raise ProbesError(
                     f"model.revision={revision} is for hub models, and {name} is a folder. "
@@ -35,11 +41,50 @@ class Checkpoint:
             raise ProbesError(f"{name}: no such model folder. Check model.name.")
         return cls(name, _hub_commit(name, revision), None)
 
+    @classmethod
+    def _adapted(cls, folder: Path, revision: str | None, workspace: Workspace) -> Self:
+        config = _read_json(folder / "adapter_config.json")
+        special = config.get("layer_replication") or config.get("alora_invocation_tokens")
+        if config.get("peft_type") not in _ADAPTER_KINDS or special:
+            raise ProbesError(
+                f"{folder}: this {config.get('peft_type')} adapter is not one of the plain kinds "
+                f"({', '.join(_ADAPTER_KINDS)}). Merge it into its base model and save that, or "
+                "bring its vectors in with model=hdf5."
+            )
+        checksum = _folder_checksum(folder, workspace, "adapter_config.json", "adapter_model")
+        base = str(config.get("base_model_name_or_path") or "")
+        try:
+            if not base or (absolute(base) / "adapter_config.json").exists():
+                raise ProbesError("It names no whole model.")
+            found = cls.find(base, revision or config.get("revision"), workspace)
+        except ProbesError as error:
+            raise ProbesError(
+                f"{folder / 'adapter_config.json'}: check base_model_name_or_path. {error}"
+            ) from None
+        return replace(found, adapter=cls(str(folder), None, checksum))
+
     def identity(self) -> dict[str, Any]:
         """The same wherever a folder is moved, and different once it is edited."""
+        adapter = {"adapter": self.adapter.checksum} if self.adapter else {}
         if self.checksum:
-            return {"checksum": self.checksum}
-        return {"name": self.name, "commit": self.commit}
+            return {"checksum": self.checksum} | adapter
+        return {"name": self.name, "commit": self.commit} | adapter
+
+    def raw_config(self) -> dict[str, Any]:
+        """Read from config.json itself, so that a warm run does not import transformers."""
+        if self.checksum:
+            return _read_json(Path(self.name) / "config.json")
+        from huggingface_hub import try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.name, "config.json", revision=self.commit)
+        return _read_json(Path(str(cached)))
+
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        if self.adapter and (Path(self.adapter.name) / "tokenizer_config.json").is_file():
+            return self.adapter.load(AutoTokenizer)
+        return self.load(AutoTokenizer)
 
     def has_weights(self) -> bool:
         """Whether using it needs no large download."""
@@ -67,10 +112,21 @@ class Checkpoint:
             )
 
 
-def _folder_checksum(folder: Path, workspace: Workspace) -> str:
-    if not (folder / "config.json").is_file():
-        raise ProbesError(f"{folder}: no config.json. Name a folder written by save_pretrained.")
-    if not any(folder.glob("*.safetensors")):
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return {**json.loads(path.read_bytes())}
+    except (OSError, ValueError, TypeError) as error:
+        raise ProbesError(
+            f"Could not load the model: {path} is damaged ({first_line(error)}). Restore the file."
+        ) from None
+
+
+def _folder_checksum(
+    folder: Path, workspace: Workspace, config: str = "config.json", weights: str = "*"
+) -> str:
+    if not (folder / config).is_file():
+        raise ProbesError(f"{folder}: no {config}. Name a folder written by save_pretrained.")
+    if not any(folder.glob(f"{weights}.safetensors")):
         raise ProbesError(
             f"{folder}: no .safetensors weights. Pickled weights are not loaded, because they "
             "can run code. Load the model once and call save_pretrained to convert them."
@@ -104,6 +160,8 @@ def _explained(name: str, revision: str | None = None) -> Iterator[None]:
             else "Check model.name and the network. If the model is gated or private, accept its "
             f"terms at https://huggingface.co/{name} and run `hf auth login`."
         )
+        if isinstance(error, ImportError):  # such as fugashi, for Japanese BERT
+            fix = "Install the package that it needs."
         cause = first_line(error)
         raise ProbesError(f"Could not load the model {name}{at} ({cause}). {fix}") from error
 

@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import tempfile
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from torch import Tensor, nn
 from probes.core.errors import ProbesError, first_line
 from probes.core.hardware import Hardware
 from probes.data.encoders.base import Shape
+from probes.data.encoders.hub.blocks import block_list, find_blocks, hooked, reader_of, stack_config
 from probes.data.encoders.hub.checkpoint import Checkpoint, quiet_transformers
 
 log = logging.getLogger(__name__)
@@ -20,6 +23,8 @@ log = logging.getLogger(__name__)
 WEIGHT_SHARE = 0.8
 # No layer's vectors pass through these, and many checkpoints lack them.
 _UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed")
+# These pad their own input, after its last token.
+_PADDING_FAMILIES = ("big_bird", "bigbird_pegasus", "led", "longformer", "pegasus_x", "reformer")
 
 
 class _DeepEnough(Exception):
@@ -33,27 +38,20 @@ def read_config(checkpoint: Checkpoint) -> Any:
 
 
 def read_shape(checkpoint: Checkpoint) -> Shape:
-    config = read_config(checkpoint)
-    if not config.is_encoder_decoder:
-        config = config.get_text_config()
-    try:
-        return Shape(config.hidden_size, config.num_hidden_layers)
-    except AttributeError:
-        raise ProbesError(
-            f"{checkpoint.name} is not a stack of layers of one width. Choose another model, "
-            "or bring its vectors in with model=hdf5."
-        ) from None
+    with _supported(checkpoint):
+        config = stack_config(read_config(checkpoint))
+        return Shape(int(config.hidden_size), int(config.num_hidden_layers))
 
 
 def count_parameters(checkpoint: Checkpoint) -> int:
     outline = _outline(checkpoint, read_config(checkpoint), torch.float32)
-    return sum(weight.numel() for weight in _encoder_of(outline).parameters())
+    return sum(weight.numel() for weight in reader_of(outline).parameters())
 
 
 def count_positions(checkpoint: Checkpoint) -> int | None:
     """How many tokens the model can read at once, if its config sets a limit."""
     config = read_config(checkpoint)
-    positions = getattr(config.get_text_config(), "max_position_embeddings", None)
+    positions = getattr(stack_config(config), "max_position_embeddings", None)
     if not positions or positions < 0:
         return None
     for name, module in _outline(checkpoint, config, torch.float32).named_modules():
@@ -63,108 +61,111 @@ def count_positions(checkpoint: Checkpoint) -> int | None:
     return int(positions)
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    # The CPU's and Apple's allocators raise a plain RuntimeError.
+    phrases = ("out of memory", "can't allocate memory")
+    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return known or any(phrase in str(error) for phrase in phrases)
+
+
+@contextlib.contextmanager
+def _supported(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        with quiet_transformers():
+            yield
+    except Exception as error:  # each of hundreds of architectures fails in its own way
+        if isinstance(error, ProbesError) or is_out_of_memory(error):
+            raise
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise _unreadable(checkpoint, f"cannot be run as one stack of layers ({cause})") from error
+
+
+def _unreadable(checkpoint: Checkpoint, fault: str) -> ProbesError:
+    return ProbesError(
+        f"{checkpoint.name} {fault}. Choose another model, or bring its vectors in with model=hdf5."
+    )
+
+
+def _build(config: Any, dtype: torch.dtype) -> Any:
+    import transformers
+
+    name = (config.architectures or [""])[0]
+    if name.endswith("EncoderModel") and not config.is_encoder_decoder:
+        return getattr(transformers, name)._from_config(config, dtype=dtype)
+    return transformers.AutoModel.from_config(config, dtype=dtype, trust_remote_code=False)
+
+
 def _outline(checkpoint: Checkpoint, config: Any, dtype: torch.dtype) -> Any:
     """The model's modules and shapes, with no memory behind them."""
-    from transformers import AutoModel
-
-    try:
-        with torch.device("meta"), quiet_transformers():
-            return AutoModel.from_config(config, dtype=dtype)
-    except ValueError as error:
-        raise ProbesError(
-            f"transformers cannot build {checkpoint.name} ({first_line(error)}). "
-            "Upgrade transformers, or bring its vectors in with model=hdf5."
-        ) from None
+    with _supported(checkpoint), torch.device("meta"):
+        return _build(config, dtype)
 
 
 class Network:
-    """Layer 0 is the input to the first block and layer k the output of block k, before any norm.
-
-    Hooks read the layers, so later blocks are neither loaded nor run. Where an architecture's
-    blocks cannot be found, or the hooks disagree with its own `hidden_states` on `sample`, the
-    whole model is run and its `hidden_states` are used.
-    """
+    """Hooks read the layers, so blocks after `deepest` are neither loaded nor run."""
 
     def __init__(
         self,
         checkpoint: Checkpoint,
         deepest: int,
         hardware: Hardware,
-        sample: dict[str, Tensor],
         random_seed: int | None = None,
     ) -> None:
         self.checkpoint, self.hardware, self.random_seed = checkpoint, hardware, random_seed
-        self.deepest = deepest
-        self.depth = read_shape(checkpoint).last_layer
-        # Two blocks are the fewest with which the hooks can be checked.
-        keep = min(self.depth, max(deepest, 2))
-        self.model, self.blocks = self._load(keep)
-        if self.blocks is None or not self._hooks_agree(sample):
-            self.blocks = None
-            if keep < self.depth:  # the last hidden state of a cut model may be normed
-                del self.model
-                self.model = self._load(self.depth)[0]
+        self.deepest, self.width = deepest, read_shape(checkpoint).width
+        config = read_config(checkpoint)
+        config.use_cache = stack_config(config).use_cache = False
+        self.pads = config.model_type in _PADDING_FAMILIES
+        outline = _outline(checkpoint, config, hardware.dtype)
+        build = self._load_weights if random_seed is None else self._draw_weights
+        with _supported(checkpoint):
+            self.model = reader_of(build(outline, config).eval())
 
-    @torch.inference_mode()
     def __call__(self, inputs: dict[str, Tensor], layers: Sequence[int]) -> dict[int, Tensor]:
         """The states of each layer for an unpadded batch, (batch, tokens, width)."""
-        if self.blocks is None:
-            states = self._forward(inputs, output_hidden_states=True).hidden_states
-            return {layer: states[layer] for layer in layers}
+        found = self.read(inputs, layers)
+        for layer in layers:
+            shape = tuple(found[layer].shape) if layer in found else ()
+            wanted = (1, *shape[1:2], self.width)  # one clip, whose frames its caller counts
+            if "input_ids" in inputs:
+                batch, tokens = inputs["input_ids"].shape
+                wanted = (batch, max(tokens, *shape[1:2]) if self.pads else tokens, self.width)
+            if shape != wanted:
+                raise _unreadable(
+                    self.checkpoint,
+                    f"does not have one vector for each token at layer {layer}: "
+                    f"its states have the shape {shape}, not {wanted}",
+                )
+        return found
+
+    @torch.inference_mode()
+    def read(self, inputs: dict[str, Tensor], layers: Sequence[int]) -> dict[int, Tensor]:
+        """Whatever passes these layers, unchecked."""
         found: dict[int, Tensor] = {}
 
-        def keep(layer: int, state: Any) -> None:
-            found[layer] = state[0] if isinstance(state, tuple | list) else state
+        def keep(layer: int, states: Tensor) -> None:
+            found[layer] = states
             if layer == max(layers):
                 raise _DeepEnough
 
-        with contextlib.ExitStack() as hooks, contextlib.suppress(_DeepEnough):
+        with contextlib.ExitStack() as hooks:
             for layer in layers:
-                if layer == 0:
-                    hook = self.blocks[0].register_forward_pre_hook(
-                        lambda _, args, named: keep(0, args or next(iter(named.values()))),
-                        with_kwargs=True,
-                    )
-                else:
-                    hook = self.blocks[layer - 1].register_forward_hook(
-                        lambda _, args, output, layer=layer: keep(layer, output)
-                    )
-                hooks.enter_context(hook)
-            self._forward(inputs)
+                hooks.enter_context(hooked(self.blocks, layer, partial(keep, layer)))
+            self.run(inputs)
         return found
 
-    def _forward(self, inputs: dict[str, Tensor], **options: bool) -> Any:
+    @torch.inference_mode()
+    def run(self, inputs: dict[str, Tensor], **options: bool) -> Any:
         device = self.hardware.device
         placed = {
             name: value.to(device, self.hardware.dtype if value.is_floating_point() else None)
             for name, value in inputs.items()
         }
-        with quiet_transformers():
+        with _supported(self.checkpoint), contextlib.suppress(_DeepEnough):
             return self.model(**placed, **options)
 
-    @torch.inference_mode()
-    def _hooks_agree(self, sample: dict[str, Tensor]) -> bool:
-        assert self.blocks is not None
-        layers = range(min(len(self.blocks), 2))
-        try:
-            hooked = self(sample, layers)
-            own = self._forward(sample, output_hidden_states=True).hidden_states
-            return all(torch.equal(hooked[layer].cpu(), own[layer].cpu()) for layer in layers)
-        except (IndexError, KeyError, TypeError):  # the model indexes the blocks that were cut
-            return False
-
-    def _load(self, keep: int) -> tuple[nn.Module, nn.ModuleList | None]:
-        config = read_config(self.checkpoint)
-        config.use_cache = False
-        outline = _outline(self.checkpoint, config, self.hardware.dtype)
-        build = self._load_weights if self.random_seed is None else self._draw_weights
-        model = build(outline, config, keep)
-        return _encoder_of(model.eval()), _find_blocks(model, keep)
-
-    def _draw_weights(self, outline: Any, config: Any, keep: int) -> Any:
+    def _draw_weights(self, outline: Any, config: Any) -> Any:
         """Built whole, so that a block's weights do not depend on how many blocks are kept."""
-        from transformers import AutoModel
-
         # Past this, the system would kill the process, and a whole sweep with it.
         needed = torch.float32.itemsize * sum(weight.numel() for weight in outline.parameters())
         free = Hardware.choose("cpu").free_bytes()
@@ -174,27 +175,31 @@ class Network:
                 f"{needed / 1e9:.1f} GB of main memory, and {free / 1e9:.1f} GB is free. "
                 "Use a machine with more, or control=embeddings or projection."
             )
-        with torch.random.fork_rng(devices=[]), quiet_transformers():
+        with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.random_seed)
-            model = AutoModel.from_config(config, dtype=torch.float32)
-        self._cut(model, keep)
+            model = _build(config, torch.float32)
+        self._cut(model)
         for parameter in model.parameters():  # buffers, such as rotary angles, stay in fp32
             parameter.data = parameter.data.to(self.hardware.dtype)
         return model.to(self.hardware.device)
 
-    def _cut(self, model: nn.Module, keep: int) -> None:
-        blocks = _find_blocks(model, self.depth)
-        if blocks is not None:
-            del blocks[keep:]
+    def _cut(self, model: nn.Module) -> None:
+        """Find the blocks while they are all there, and drop those that are not wanted."""
+        self.blocks = find_blocks(model)[: self.deepest + 1]
+        # An adapter is held to all its weights, so it needs every block.
+        if (blocks := block_list(model)) and not self.checkpoint.adapter:
+            del blocks[max(1, self.deepest) :]
 
-    def _load_weights(self, outline: Any, config: Any, keep: int) -> Any:
-        architecture, cut = type(outline), self._cut
-        cut(outline, keep)
+    def _load_weights(self, outline: Any, config: Any) -> Any:
+        architecture = type(outline)
+        self._cut(outline)
+        # transformers keeps this class for ever, so it must not lead to the weights.
+        cut = weakref.WeakMethod(self._cut)
 
         # Cut after building, not in the config: some models scale blocks by their number.
         def build_and_cut(model: Any, *args: Any, **named: Any) -> None:
             architecture.__init__(model, *args, **named)
-            cut(model, keep)
+            cut()(model)  # type: ignore[misc]
 
         namespace = {"__init__": build_and_cut, "__module__": architecture.__module__}
         model, report = self.checkpoint.load(
@@ -206,6 +211,13 @@ class Network:
             **self._placement(outline),
         )
         missing = sorted(key for key in report["missing_keys"] if not _is_unused(key, config))
+        if getattr(model, "_hf_peft_config_loaded", False):
+            raise ProbesError(
+                f"{self.checkpoint.name} holds both a whole model and an adapter. "
+                "Put each in a folder of its own, and name the one that you mean."
+            )
+        if self.checkpoint.adapter:
+            missing += _add_adapter(model, self.checkpoint.adapter)
         if missing:
             raise ProbesError(
                 f"{self.checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}, which "
@@ -233,17 +245,25 @@ def _is_unused(key: str, config: Any) -> bool:
     return any(name in key for name in _UNUSED_WEIGHTS)
 
 
-def _encoder_of(model: Any) -> nn.Module:
-    encoder: nn.Module = model.get_encoder() if model.config.is_encoder_decoder else model
-    return encoder
+def _add_adapter(model: Any, adapter: Checkpoint) -> list[str]:
+    """Put a PEFT adapter's layers into `model`, and return the weights that its file lacks."""
+    from peft import PeftConfig, PeftModel
+    from safetensors import safe_open
 
-
-def _find_blocks(model: nn.Module, count: int) -> nn.ModuleList | None:
-    """The one outermost list of `count` modules that does not hold convolutions."""
-    found: dict[str, nn.ModuleList] = {}
-    for name, module in _encoder_of(model).named_modules():
-        inside = any(name.startswith(f"{outer}.") for outer in found)
-        if isinstance(module, nn.ModuleList) and len(module) == count and not inside:
-            found[name] = module
-    lists = [module for name, module in found.items() if "conv" not in name]
-    return lists[0] if len(lists) == 1 else None
+    with safe_open(f"{adapter.name}/adapter_model.safetensors", "pt") as file:
+        names = file.keys()
+    # An adapter that was trained under a head has the body's name in the name of each weight.
+    body, holder = f"base_model.model.{model.base_model_prefix}.", model
+    if model.base_model is model and any(name.startswith(body) for name in names):
+        holder = nn.ModuleDict({model.base_model_prefix: model})
+        holder.config, holder.get_input_embeddings = model.config, model.get_input_embeddings
+    config = PeftConfig.from_pretrained(adapter.name)
+    config.task_type = None
+    report = PeftModel(holder, config).load_adapter(adapter.name, "default", torch_device="cpu")
+    stray = [key for key in report.unexpected_keys if key.startswith(body)]
+    if stray := [key for key in stray if not _is_unused(key, model.config)]:
+        raise ProbesError(
+            f"The adapter {adapter.name} has weights that its base model has no place for, such as "
+            f"{stray[0]}. Check base_model_name_or_path in its adapter_config.json."
+        )
+    return list(report.missing_keys)

@@ -1,7 +1,10 @@
 """What text and speech models from Hugging Face share."""
 
+import contextlib
 import copy
+import logging
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any, Self
 
@@ -9,17 +12,25 @@ import torch
 from pydantic import field_validator
 from torch import Tensor
 
-from probes.core.hardware import Hardware
+from probes.core.errors import ProbesError
+from probes.core.hardware import DTYPES, Hardware
 from probes.core.workspace import Workspace, absolute
-from probes.data.encoders.base import Encoder, Model, Shape
+from probes.data.encoders.base import Encoder, Model, Rounding, Shape
 from probes.data.encoders.hub.checkpoint import Checkpoint
-from probes.data.encoders.hub.network import Network, count_parameters, read_shape
+from probes.data.encoders.hub.network import WEIGHT_SHARE, Network, count_parameters, read_shape
+
+log = logging.getLogger(__name__)
+
+# Early probes of these were trained on `hidden_states`, which is not their layers. A mark in their
+# `weights` tells those probes, and the entries stored for them, from later ones.
+_RENUMBERED = ("mamba", "falcon_mamba", "rwkv")
 
 
 class PretrainedModel(Model):
     name: str  # a hub id or a folder
     revision: str | None = None
     always_16_bit: bool = False  # for weights that are too large in fp32
+    _early_probe: bool = False
 
     @field_validator("name")
     @classmethod
@@ -27,9 +38,10 @@ class PretrainedModel(Model):
         return str(absolute(name)) if absolute(name).is_dir() else name
 
     def pinned(self, weights: dict[str, Any]) -> Self:
-        if weights.get("name") != self.name:
-            return self
-        return self.model_copy(update={"revision": weights["commit"]})
+        same = "commit" in weights and (weights["name"] == self.name or "adapter" in weights)
+        pinned = self.model_copy(update={"revision": weights["commit"]} if same else {})
+        pinned._early_probe = "numbering" not in weights
+        return pinned
 
 
 class PretrainedEncoder(Encoder):
@@ -39,16 +51,30 @@ class PretrainedEncoder(Encoder):
         self.name, self.pooling = model.name, model.pooling
         self.workspace, self.hardware = workspace, hardware
         self.checkpoint = Checkpoint.find(model.name, model.revision, workspace)
+        self.config = self.checkpoint.raw_config()
+        # ALBERT's `hidden_states` count each of the layers inside a block.
+        nested = self.config.get("inner_group_num", 1) != 1
+        self.renumbered = self.config.get("model_type") in _RENUMBERED or nested
+        self.old_numbering = self.renumbered and model._early_probe
         self.random_seed: int | None = None
         self._network: Network | None = None
 
     @abstractmethod
     def sample(self) -> dict[str, Tensor]:
-        """A short input, on which the reading of layers is checked."""
+        """A short input, on which a reduced precision is checked."""
 
     def weights(self) -> dict[str, Any]:
         control = {} if self.random_seed is None else {"random_seed": self.random_seed}
-        return self.checkpoint.identity() | control
+        mark = {"numbering": "blocks"} if self.renumbered and not self.old_numbering else {}
+        return self.checkpoint.identity() | control | mark
+
+    def notes(self) -> list[str]:
+        note = (
+            f"This probe was trained on transformers' hidden_states of {self.name}, and is given "
+            "those. They are not its layers: in Mamba and RWKV, entry k is layer k + 1. "
+            "Train the probe again to compare it with others by layer."
+        )
+        return [note] if self.old_numbering else []
 
     def settings(self) -> dict[str, Any]:
         return {"pooling": self.pooling, "precision": self.hardware.precision}
@@ -61,6 +87,56 @@ class PretrainedEncoder(Encoder):
         key = ["parameters", self.checkpoint.identity()]
         return int(self.workspace.remember(key, lambda: count_parameters(self.checkpoint)))
 
+    def rounding(self, layers: Sequence[int]) -> Rounding | None:
+        precision, error = self.hardware.precision, None
+        if precision == "fp32":
+            return None
+        key = ["rounding", self.weights(), self.settings(), self.hardware.device.type]
+        with contextlib.suppress(MemoryError):  # not remembered: another day may have the room
+            errors = self.workspace.remember(key, self._rounding_errors)
+            error = max(errors[layer] for layer in layers)
+        own = f"torch.{self.config.get('dtype') or self.config.get('torch_dtype')}"
+        saved_as = next((name for name, dtype in DTYPES.items() if str(dtype) == own), "fp32")
+        return Rounding(precision, error, saved_as)
+
+    def _rounding_errors(self) -> list[float]:
+        """Each layer's mean relative error on `sample`. One model is in memory at a time."""
+        places = (replace(self.hardware, precision="fp32"), Hardware.choose("cpu", "fp32"))
+        size = torch.float32.itemsize * self.parameters()
+        roomy = [place for place in places if size <= WEIGHT_SHARE * place.free_bytes()]
+        if not roomy:
+            raise MemoryError
+        log.info("Checking %s against fp32 for %s", self.hardware.precision, self.name)
+        layers, sample = range(self.shape().last_layer + 1), self.sample()
+
+        def read(hardware: Hardware) -> dict[int, Tensor]:
+            twin = copy.copy(self)
+            twin.hardware, twin._network = hardware, None
+            try:
+                found = twin.states(sample, layers, checked=False)
+                return {layer: states.float().cpu() for layer, states in found.items()}
+            finally:
+                twin.release()
+
+        exact, errors = read(roomy[0]), [1.0 for _ in layers]
+        with contextlib.suppress(ProbesError):  # some models do not run in 16 bits at all
+            for layer, states in read(self.hardware).items():
+                # By token, so that a decoder's huge first position cannot hide the others.
+                sizes = exact[layer].norm(dim=-1).clamp(min=1e-12)
+                shares = (states - exact[layer]).norm(dim=-1) / sizes
+                errors[layer] = shares.nan_to_num(1.0, 1.0).mean().item()
+        return errors
+
+    def states(
+        self, inputs: dict[str, Tensor], layers: Sequence[int], checked: bool = True
+    ) -> dict[int, Tensor]:
+        """The states of each layer for an unpadded batch, (batch, tokens, width)."""
+        if self.old_numbering:
+            output = self.network(self.shape().last_layer).run(inputs, output_hidden_states=True)
+            return {layer: output.hidden_states[layer] for layer in layers}
+        network = self.network(max(layers))
+        return network(inputs, layers) if checked else network.read(inputs, layers)
+
     def randomised(self, seed: int) -> Self:
         twin = copy.copy(self)
         twin.random_seed, twin._network = seed, None
@@ -70,9 +146,7 @@ class PretrainedEncoder(Encoder):
         """The model up to layer `deepest`, loaded once for all splits."""
         if self._network is None or self._network.deepest < deepest:
             self.release()
-            self._network = Network(
-                self.checkpoint, deepest, self.hardware, self.sample(), self.random_seed
-            )
+            self._network = Network(self.checkpoint, deepest, self.hardware, self.random_seed)
         return self._network
 
     def release(self) -> None:

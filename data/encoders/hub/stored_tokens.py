@@ -56,7 +56,7 @@ class StoredTokenizer:
         # With the tokenizer's own start and end tokens; with a start token added; with none.
         for added in dict.fromkeys([(before, after), (before or 1, after), (0, 0)]):
             yield [_wrapped(each, *added) for each in bare], counts
-        pieces = aligner.tokenizer.backend_tokenizer.model
+        pieces = aligner.tokenizer.backend_tokenizer.model if aligner.tokenizer.is_fast else None
         if type(pieces).__name__ == "WordPiece":
             yield [_wrapped(_word_pieces(pieces, each), 1, 1) for each in sentences], Counter()
 
