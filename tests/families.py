@@ -29,13 +29,24 @@ _SIZES = {
     8: "qk_rope_head_dim qk_nope_head_dim rotary_dim",
     2: "num_attention_heads num_key_value_heads n_head n_heads num_heads encoder_attention_heads "
     "decoder_attention_heads decoder_layers num_decoder_layers num_experts_per_tok depth moe_k "
+    "num_experts_per_token "
     "num_encoder_attention_heads num_decoder_attention_heads",
     1: "n_group topk_group n_groups mamba_n_groups first_k_dense_replace",
     0: "num_kv_shared_layers",
     512: "vocab_size vocab_size_per_layer_input src_vocab_size tgt_vocab_size entity_vocab_size",
 }
 SIZES = {key: size for size, keys in _SIZES.items() for key in keys.split()}
+_NEEDED = (
+    "head_dim",
+    "num_key_value_heads",
+    "num_experts_per_tok",
+    "n_routed_experts",
+    "vocab_size",
+)
 OWN_SETTINGS = {
+    "dots1": {"n_shared_experts": 1},
+    "esm": {"pad_token_id": 0},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
     "deberta-v2": {"conv_kernel_size": 3},
     "funnel": {"block_sizes": [2, 2], "architectures": ["FunnelModel"]},
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
@@ -43,6 +54,7 @@ OWN_SETTINGS = {
     "led": {"attention_window": 4},
     "mamba2": {"num_heads": 4},
     "reformer": {"attn_layers": ["local"] * DEPTH, "axial_pos_embds_dim": [16, 16]},
+    "xlstm": {"qk_dim_factor": 1.0, "hidden_size": 128, "embedding_dim": 128},
     "xmod": {"default_language": "en_XX"},
 }
 
@@ -53,7 +65,7 @@ def _shrunk(config):
     for key, value in saved.items():
         if key in config.sub_configs and value:
             settings[key] = _shrunk(getattr(config, key)) | {"model_type": value.get("model_type")}
-        elif key in SIZES and type(value) is int:
+        elif key in SIZES and (type(value) is int or (value is None and key in _NEEDED)):
             settings[key] = SIZES[key]
         elif key.endswith("token_id") and type(value) is int and value >= 512:
             settings[key] = 0 if key == "pad_token_id" else 511
@@ -62,6 +74,8 @@ def _shrunk(config):
         elif isinstance(value, list) and len(value) == depth and depth > DEPTH:
             last = [*value[: DEPTH - 1], value[-1]]
             settings[key] = [SIZES[key]] * DEPTH if key in SIZES else last
+    if "qk_rope_head_dim" in saved:  # latent attention derives these
+        settings = {k: v for k, v in settings.items() if k != "head_dim"}
     return settings
 
 
@@ -84,15 +98,15 @@ def encoder_for(folder, precision="fp32", **settings):
     return model.encoder(Workspace.at(), Hardware.choose("cpu", precision))
 
 
-def block_states(model, inputs, depth):
+def block_states(model, family, inputs, depth):
     """The first block's input and each block's output, as they pass in a whole forward pass.
 
     The blocks are told by running: the first list whose members are called `depth` times.
     """
-    seen, family = defaultdict(list), model.config.model_type
+    seen = defaultdict(list)
 
     def states(value):
-        value = value[1] if family == "reformer" else value
+        value = value.hidden_states if family == "reformer" else value
         return (value if torch.is_tensor(value) else value[0]).clone()
 
     def watch(module, name):
@@ -141,30 +155,38 @@ def check_family(folder, model=None):
     if isinstance(encoder, SpeechEncoder):
         split = load(test=write_recording(folder / "audio" / "a.wav")).splits["test"]
     else:
-        split = Split("x", [sentence("the baker waits ."), sentence("a b c d")])
+        split = Split("x", [sentence("a b c d"), sentence("e f g .")])
     found = []
     for layers in ([0], [1], range(depth + 1)):
         (chunk,) = encoder.encode(split, layers, Counter())
         found += chunk.layers.items()
     model = (model or AutoModel.from_pretrained(folder, dtype=torch.float32)).eval()
+    family = model.config.model_type
+    model.config.use_cache = model.config.get_text_config().use_cache = False
     if model.config.is_encoder_decoder:
         model = model.get_encoder()
     elif hasattr(model, "get_text_features"):
         model = model.text_model
     if isinstance(encoder, SpeechEncoder):
-        whisper = model.config.model_type == "whisper"
+        whisper = family == "whisper"
         extractor = WhisperFeatureExtractor() if whisper else Wav2Vec2FeatureExtractor()
         sound = soundfile.read(folder / "audio" / "a.wav")[0]
         inputs = extractor(sound, sampling_rate=16000, return_tensors="pt")
-        states = block_states(model, inputs, depth)
+        states = block_states(model, family, inputs, depth)
         centres = 320 * torch.arange(states[0].shape[1]) + (0 if whisper else 200)
         times = [(round(16000 * a), round(16000 * b)) for a, b in split.sentences[0].times]
         units = [(centres >= start) & (centres < end) for start, end in times]
         expected = [torch.stack([each[0, unit].mean(0) for unit in units]) for each in states]
     else:
-        ids = torch.tensor(tiny_tokenizer()(["the baker waits .", "a b c d"])["input_ids"])
-        states = block_states(model, {"input_ids": ids, "attention_mask": ids * 0 + 1}, depth)
-        expected = [each[:, 1:5].flatten(0, 1) for each in states]
+        aligner = encoder.aligner
+        aligned = aligner.align(split.sentences, Counter())
+        ids = torch.tensor([aligner.prefix + each.ids + aligner.suffix for each in aligned])
+        states = block_states(
+            model, family, {"input_ids": ids, "attention_mask": ids * 0 + 1}, depth
+        )
+        expected = [
+            each[:, len(aligner.prefix) :][:, aligned[0].starts].flatten(0, 1) for each in states
+        ]
     for layer, vectors in found:
         assert vectors.shape == expected[layer].shape, f"layer {layer} has another shape"
         error = (vectors - expected[layer]).norm() / expected[layer].norm()

@@ -18,6 +18,7 @@ from probes.data.encoders.hub.checkpoint import Checkpoint
 from probes.data.encoders.hub.network import read_config
 from probes.data.encoders.hub.pretrained import PretrainedEncoder, PretrainedModel
 from probes.data.sentence import Split
+from probes.data.speech.audio import read_samples
 from probes.data.speech.frames import (
     Framing,
     normalised,
@@ -28,6 +29,7 @@ from probes.data.speech.frames import (
 from probes.data.speech.recording import Recording
 
 WINDOW_FRAMES = 1500  # 30 s at the usual 20 ms a frame
+_SAMPLE = Path(__file__).with_name("speech_sample.flac")  # LJ Speech, LJ001-0002; public domain
 _PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
@@ -94,12 +96,8 @@ class SpeechEncoder(PretrainedEncoder):
         return Framing.of_convolutions(rate, config.conv_kernel, config.conv_stride)
 
     def sample(self) -> dict[str, Tensor]:
-        """Two seconds like speech: syllables of a gliding voice, with noise between them."""
-        time = torch.arange(2 * self.framing.rate) / self.framing.rate
-        phase, swell = 750 * time + 40 * (5 * time).sin(), (25 * time).sin()
-        voice = sum((k * phase).sin() * (k * time).cos() / k for k in range(1, 30))
-        noise = torch.randn(len(time), generator=torch.Generator().manual_seed(0))
-        return self._inputs(0.1 * voice * swell.relu() + 0.01 * noise * (-swell).clamp(min=0.1))
+        rate = self.framing.rate
+        return self._inputs(torch.from_numpy(read_samples(_SAMPLE, 0, int(1.8 * rate), rate)))
 
     def _inputs(self, samples: Tensor) -> dict[str, Tensor]:
         if self.is_whisper:  # it was trained on clips padded with silence to one length

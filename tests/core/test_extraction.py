@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 
 from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware
-from probes.core.workspace import Workspace
 from probes.data.encoders.hub import network
 from probes.data.encoders.hub.pooling import windows
-from probes.data.encoders.text import TextModel
 from probes.data.grammar.generate import sentences
 from probes.data.readers import conll
 from probes.data.sentence import Split
+from tests.families import encoder_for
 from tests.support import CASES, cases, save_tiny_model, sentence
 
 TOKENIZERS = {
@@ -29,12 +28,6 @@ ARCHITECTURES = {
     "t5": {"d_ff": 64},
     "xlnet": {"d_head": 16, "d_inner": 64},
 }
-
-
-def encoder_for(folder, precision="fp32", **settings):
-    return TextModel(name=str(folder), **settings).encoder(
-        Workspace.at(), Hardware.choose("cpu", precision)
-    )
 
 
 def encode(encoder, items, layer, counts=None):
@@ -132,7 +125,7 @@ def test_only_the_needed_blocks_are_loaded_and_the_last_is_not_normed(tmp_path):
 
     save_tiny_model(tmp_path, "mistral", num_hidden_layers=5, num_key_value_heads=1)
     encoder = encoder_for(tmp_path, always_16_bit=True)
-    assert len(encoder.network(3).blocks) == 3
+    assert len(encoder.network(3).model.layers) == 3
     assert next(encoder.network(3).model.parameters()).dtype == torch.bfloat16
     encoder, whole = encoder_for(tmp_path), AutoModel.from_pretrained(tmp_path)
     (found,) = encode(encoder, [sentence("the baker")], 5)
@@ -158,7 +151,7 @@ def test_random_weights_that_would_exhaust_memory_are_refused(tiny_bert, monkeyp
     with pytest.raises(ProbesError, match=r"control=random_init builds all of .* in fp32"):
         encoder.network(1)
     monkeypatch.setattr(Hardware, "free_bytes", lambda _: whole)
-    assert len(encoder.network(1).blocks) == 2
+    assert len(encoder.network(1).model.encoder.layer) == 1
 
 
 def test_vectors_do_not_depend_on_the_batch(tiny_bert):

@@ -4,6 +4,7 @@ Layer 0 is the input of the first block and layer k the output of block k, befor
 `hidden_states` is not used, because families number and norm it in different ways.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -125,8 +126,9 @@ def block_list(model: nn.Module) -> nn.ModuleList | None:
     stack, config = _stack_of(model)
     found: dict[str, nn.ModuleList] = {}
     for name, module in stack.named_modules():
+        inside = any(name.startswith(f"{outer}.") for outer in found)
         fits = isinstance(module, nn.ModuleList) and len(module) == config.num_hidden_layers
-        if fits and "conv" not in name and not name.startswith(tuple(f"{n}." for n in found)):
+        if fits and not re.search("conv|audio|image|vision", name) and not inside:
             found[name] = module
     return next(iter(found.values())) if len(found) == 1 else None
 

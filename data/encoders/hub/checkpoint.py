@@ -82,9 +82,13 @@ class Checkpoint:
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
-        if self.adapter and (Path(self.adapter.name) / "tokenizer_config.json").is_file():
-            return self.adapter.load(AutoTokenizer)
-        return self.load(AutoTokenizer)
+        own = self.adapter and (Path(self.adapter.name) / "tokenizer_config.json").is_file()
+        tokenizer = (self.adapter if self.adapter and own else self).load(AutoTokenizer)
+        # BERTweet's is saved without the column of counts, and then read as if it had one.
+        if type(tokenizer).__name__ == "BertweetTokenizer":
+            lines = Path(tokenizer.merges_file).read_text(encoding="utf-8").split("\n")[:-1]
+            tokenizer.bpe_ranks = {tuple(line.split()[:2]): i for i, line in enumerate(lines)}
+        return tokenizer
 
     def has_weights(self) -> bool:
         """Whether using it needs no large download."""

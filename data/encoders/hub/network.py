@@ -25,6 +25,7 @@ WEIGHT_SHARE = 0.8
 _UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed")
 # These pad their own input, after its last token.
 _PADDING_FAMILIES = ("big_bird", "bigbird_pegasus", "led", "longformer", "pegasus_x", "reformer")
+_NOR_SPEECH = "nor a speech model of the wav2vec 2.0, HuBERT, WavLM or Whisper families"
 
 
 class _DeepEnough(Exception):
@@ -40,6 +41,8 @@ def read_config(checkpoint: Checkpoint) -> Any:
 def read_shape(checkpoint: Checkpoint) -> Shape:
     with _supported(checkpoint):
         config = stack_config(read_config(checkpoint))
+        if not hasattr(config, "hidden_size"):
+            raise _unreadable(checkpoint, f"is not a text model of one width, {_NOR_SPEECH}")
         return Shape(int(config.hidden_size), int(config.num_hidden_layers))
 
 
@@ -76,6 +79,9 @@ def _supported(checkpoint: Checkpoint) -> Iterator[None]:
     except Exception as error:  # each of hundreds of architectures fails in its own way
         if isinstance(error, ProbesError) or is_out_of_memory(error):
             raise
+        if isinstance(error, ImportError):  # such as timm, for Gemma 3n's vision tower
+            message = f"{checkpoint.name} needs another package ({first_line(error)}). Install it."
+            raise ProbesError(message) from None
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise _unreadable(checkpoint, f"cannot be run as one stack of layers ({cause})") from error
 
@@ -156,6 +162,9 @@ class Network:
 
     @torch.inference_mode()
     def run(self, inputs: dict[str, Tensor], **options: bool) -> Any:
+        reads = getattr(self.model, "main_input_name", None)
+        if reads in ("input_features", "input_values") and reads not in inputs:
+            raise _unreadable(self.checkpoint, f"is not a text model, {_NOR_SPEECH}")
         device = self.hardware.device
         placed = {
             name: value.to(device, self.hardware.dtype if value.is_floating_point() else None)

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 # Early probes of these were trained on `hidden_states`, which is not their layers. A mark in their
 # `weights` tells those probes, and the entries stored for them, from later ones.
 _RENUMBERED = ("mamba", "falcon_mamba", "rwkv")
+SAMPLE_FRAMES = 89  # that the speech sample fills
 
 
 class PretrainedModel(Model):
@@ -108,23 +109,25 @@ class PretrainedEncoder(Encoder):
             raise MemoryError
         log.info("Checking %s against fp32 for %s", self.hardware.precision, self.name)
         layers, sample = range(self.shape().last_layer + 1), self.sample()
+        # Without a decoder's huge first position, or any padding that the model adds.
+        counted = slice(1, sample["input_ids"].shape[1] if "input_ids" in sample else SAMPLE_FRAMES)
 
         def read(hardware: Hardware) -> dict[int, Tensor]:
             twin = copy.copy(self)
             twin.hardware, twin._network = hardware, None
             try:
                 found = twin.states(sample, layers, checked=False)
-                return {layer: states.float().cpu() for layer, states in found.items()}
+                return {layer: states[0, counted].float().cpu() for layer, states in found.items()}
             finally:
                 twin.release()
 
         exact, errors = read(roomy[0]), [1.0 for _ in layers]
         with contextlib.suppress(ProbesError):  # some models do not run in 16 bits at all
             for layer, states in read(self.hardware).items():
-                # By token, so that a decoder's huge first position cannot hide the others.
-                sizes = exact[layer].norm(dim=-1).clamp(min=1e-12)
+                # Probes read how tokens differ, so what all of them share does not count as size.
+                sizes = (exact[layer] - exact[layer].median(0).values).norm(dim=-1).clamp(min=1e-12)
                 shares = (states - exact[layer]).norm(dim=-1) / sizes
-                errors[layer] = shares.nan_to_num(1.0, 1.0).mean().item()
+                errors[layer] = shares.nan_to_num(1.0).clamp(max=1.0).mean().item()
         return errors
 
     def states(
