@@ -7,7 +7,6 @@ A family runs in a process of its own, with limits on memory and time. OUT keeps
 """
 
 import argparse
-import contextlib
 import multiprocessing
 import resource
 import sys
@@ -60,8 +59,7 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
-    with contextlib.suppress(Exception):  # so that the children inherit the slow imports
-        outcome("llama", arguments.out / "llama")
+    outcome("llama", arguments.out / "llama")  # so that the children inherit the slow imports
     forks, totals = multiprocessing.get_context("fork"), Counter[str]()
     for family in arguments.families or sorted(listed):
         results = forks.SimpleQueue()

@@ -131,7 +131,7 @@ def block_states(model, family, inputs, depth):
                 watch(member, name)
     with torch.no_grad():
         output = model(**inputs, output_hidden_states=True)
-    if family in ("xlm", "flaubert"):  # no module is a block
+    if family in ("xlm", "flaubert", "hrm_text"):  # no one list holds the blocks
         return list(output.hidden_states)
     lists = sorted((n for n in seen if len(seen[n]) >= depth), key=lambda name: name.count("."))
     calls = seen[next(name for name in lists if "conv" not in name)][:depth]

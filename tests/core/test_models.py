@@ -97,10 +97,18 @@ def test_an_early_probe_of_mamba_keeps_its_vectors_and_no_other_does(
         assert again.metrics["dev/uuas"] == run.metrics["dev/uuas"]
         assert any("hidden_states" in note for note in again.results["notes"]) == (run is early)
     encoder = encoder_for(folder)
-    encoder.old_numbering = True
+    encoder.early_probe = True
     ids = torch.tensor([tiny_tokenizer()("the baker waits")["input_ids"]])
     normed = AutoModel.from_pretrained(folder)(ids).last_hidden_state
     torch.testing.assert_close(vectors(encoder, DEPTH, "the baker waits")[0], normed[0, 1])
+
+
+@pytest.mark.parametrize(("depth", "marked"), [(DEPTH, True), (2, False)])
+def test_a_second_tower_marks_the_weights_only_if_it_is_as_deep(tmp_path, depth, marked):
+    vision = {"num_hidden_layers": depth, "hidden_size": 24, "intermediate_size": 8}
+    folder = save_family(tmp_path, "gemma3", vision_config=vision)
+    check_family(folder)
+    assert ("numbering" in encoder_for(folder).weights()) == marked
 
 
 @pytest.fixture

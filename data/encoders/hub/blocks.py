@@ -98,6 +98,9 @@ def find_blocks(model: nn.Module) -> list[Site]:
     if family == "albert":
         groups = stack.encoder.albert_layer_groups
         blocks = [groups[index * len(groups) // depth] for index in range(depth)]
+    elif family == "hrm_text":
+        cycle = [*stack.L_module.layers] * config.L_cycles + [*stack.H_module.layers]
+        blocks = cycle * config.H_cycles
     elif family == "funnel":
         stages = zip(stack.encoder.blocks, config.block_repeats, strict=True)
         blocks = [block for stage, times in stages for block in stage for _ in range(times)]
@@ -122,15 +125,21 @@ def find_blocks(model: nn.Module) -> list[Site]:
 
 
 def block_list(model: nn.Module) -> nn.ModuleList | None:
-    """The one outermost list that has a module for each layer, if there is one."""
+    """The one list that has a module for each layer, if there is one."""
     stack, config = _stack_of(model)
+    lists = lists_of(stack, config.num_hidden_layers)
+    own = [lists[name] for name in lists if not re.search("audio|image|vision", name)]
+    return own[0] if len(own) == 1 else None
+
+
+def lists_of(model: nn.Module, length: int) -> dict[str, nn.ModuleList]:
+    """The outermost lists of `length` modules, by name, but for those of convolutions."""
     found: dict[str, nn.ModuleList] = {}
-    for name, module in stack.named_modules():
+    for name, module in model.named_modules():
         inside = any(name.startswith(f"{outer}.") for outer in found)
-        fits = isinstance(module, nn.ModuleList) and len(module) == config.num_hidden_layers
-        if fits and not re.search("conv|audio|image|vision", name) and not inside:
+        if isinstance(module, nn.ModuleList) and len(module) == length and not inside:
             found[name] = module
-    return next(iter(found.values())) if len(found) == 1 else None
+    return {name: module for name, module in found.items() if "conv" not in name}
 
 
 def is_encoder(config: Any) -> bool:

@@ -14,7 +14,14 @@ from torch import Tensor, nn
 from probes.core.errors import ProbesError, first_line
 from probes.core.hardware import Hardware
 from probes.data.encoders.base import Shape
-from probes.data.encoders.hub.blocks import block_list, find_blocks, hooked, reader_of, stack_config
+from probes.data.encoders.hub.blocks import (
+    block_list,
+    find_blocks,
+    hooked,
+    lists_of,
+    reader_of,
+    stack_config,
+)
 from probes.data.encoders.hub.checkpoint import Checkpoint, quiet_transformers
 
 log = logging.getLogger(__name__)
@@ -49,6 +56,12 @@ def read_shape(checkpoint: Checkpoint) -> Shape:
 def count_parameters(checkpoint: Checkpoint) -> int:
     outline = _outline(checkpoint, read_config(checkpoint), torch.float32)
     return sum(weight.numel() for weight in reader_of(outline).parameters())
+
+
+def count_stacks(checkpoint: Checkpoint) -> int:
+    """How many towers are as deep as the one that is read, itself included."""
+    outline = _outline(checkpoint, read_config(checkpoint), torch.float32)
+    return len(lists_of(reader_of(outline), read_shape(checkpoint).last_layer))
 
 
 def count_positions(checkpoint: Checkpoint) -> int | None:

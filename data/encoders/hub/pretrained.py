@@ -6,6 +6,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -17,13 +18,16 @@ from probes.core.hardware import DTYPES, Hardware
 from probes.core.workspace import Workspace, absolute
 from probes.data.encoders.base import Encoder, Model, Rounding, Shape
 from probes.data.encoders.hub.checkpoint import Checkpoint
-from probes.data.encoders.hub.network import WEIGHT_SHARE, Network, count_parameters, read_shape
+from probes.data.encoders.hub.network import (
+    WEIGHT_SHARE,
+    Network,
+    count_parameters,
+    count_stacks,
+    read_shape,
+)
 
 log = logging.getLogger(__name__)
 
-# Early probes of these were trained on `hidden_states`, which is not their layers. A mark in their
-# `weights` tells those probes, and the entries stored for them, from later ones.
-_RENUMBERED = ("mamba", "falcon_mamba", "rwkv")
 SAMPLE_FRAMES = 89  # that the speech sample fills
 
 
@@ -53,12 +57,26 @@ class PretrainedEncoder(Encoder):
         self.workspace, self.hardware = workspace, hardware
         self.checkpoint = Checkpoint.find(model.name, model.revision, workspace)
         self.config = self.checkpoint.raw_config()
-        # ALBERT's `hidden_states` count each of the layers inside a block.
-        nested = self.config.get("inner_group_num", 1) != 1
-        self.renumbered = self.config.get("model_type") in _RENUMBERED or nested
-        self.old_numbering = self.renumbered and model._early_probe
+        self.early_probe = model._early_probe
         self.random_seed: int | None = None
         self._network: Network | None = None
+
+    @cached_property
+    def renumbered(self) -> bool:
+        """Whether early versions read this model's `hidden_states`, and those are not its layers.
+
+        A mark in `weights` then tells later probes and store entries from the early ones.
+        """
+        config, key = self.config, ["stacks", self.checkpoint.identity()]
+        if config.keys() & {"text_config", "vision_config", "audio_config"}:
+            # With two towers of one depth, the last layer was taken after the final norm.
+            return bool(self.workspace.remember(key, lambda: count_stacks(self.checkpoint)) > 1)
+        nested = config.get("inner_group_num", 1) != 1  # ALBERT lists the layers inside a block
+        return nested or config.get("model_type") in ("mamba", "falcon_mamba", "rwkv", "cpmant")
+
+    @property
+    def old_numbering(self) -> bool:
+        return self.early_probe and self.renumbered
 
     @abstractmethod
     def sample(self) -> dict[str, Tensor]:
@@ -72,8 +90,8 @@ class PretrainedEncoder(Encoder):
     def notes(self) -> list[str]:
         note = (
             f"This probe was trained on transformers' hidden_states of {self.name}, and is given "
-            "those. They are not its layers: in Mamba and RWKV, entry k is layer k + 1. "
-            "Train the probe again to compare it with others by layer."
+            "those. They are not quite its layers: the last is normed, and in Mamba and RWKV "
+            "entry k is layer k + 1. Train the probe again to compare it with others by layer."
         )
         return [note] if self.old_numbering else []
 
