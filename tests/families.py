@@ -128,13 +128,15 @@ def block_states(model, family, inputs, depth):
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.ModuleList):
             for member in filter(None, module):
-                watch(member, name)
+                watch(member, name.replace("H_module", "L_module"))
     with torch.no_grad():
         output = model(**inputs, output_hidden_states=True)
-    if family in ("xlm", "flaubert", "hrm_text"):  # no one list holds the blocks
+    if family in ("xlm", "flaubert"):  # no module is a block
         return list(output.hidden_states)
     lists = sorted((n for n in seen if len(seen[n]) >= depth), key=lambda name: name.count("."))
     calls = seen[next(name for name in lists if "conv" not in name)][:depth]
+    if family == "hrm_text":  # it norms and mixes its states between two stacks
+        return [calls[0][0], *(after for _, after in calls)]
     # Each layer but the last is taken where it enters the next block, unlike in the product.
     found = [*(before for before, _ in calls), calls[-1][1]]
     if family in ("xlnet", "fsmt"):

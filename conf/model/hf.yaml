@@ -1,4 +1,4 @@
-# Any text model on the Hugging Face hub, or a folder written by save_pretrained.
+# Any text model on the Hugging Face hub, a folder written by save_pretrained, or a PEFT adapter's.
 kind: text
 label: ${.name}
 name: ???

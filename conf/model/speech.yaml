@@ -1,4 +1,4 @@
-# Any wav2vec 2.0, HuBERT or WavLM on the Hugging Face hub, or a folder written by save_pretrained.
+# Any wav2vec 2.0, HuBERT, WavLM or Whisper: a hub id, or a folder written by save_pretrained.
 kind: speech
 label: ${.name}
 name: ???

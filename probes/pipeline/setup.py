@@ -109,13 +109,16 @@ class Setup:
 
     @cached_property
     def model_notes(self) -> list[str]:
-        notes, found = self.encoder.notes(), self.encoder.rounding(self.layers)
-        if found and found.error is None:
+        notes, found = self.encoder.notes(), self._unchecked.rounding(self.layers)
+        if found is None:
+            return notes
+        if found.error is None:
             notes.append(
-                f"The model ran in {found.precision}, unchecked: it does not fit in memory in fp32 "
-                f"to compare. The checkpoint's own type is {found.saved_as}."
+                f"{found.precision} is unchecked for this model, which does not fit in memory in "
+                f"fp32. Its own type is {found.saved_as}, and this run is in "
+                f"{self.hardware.precision}."
             )
-        elif found and found.error and found.error >= ROUNDING_LIMIT:
+        elif found.error >= ROUNDING_LIMIT and self.encoder is self._unchecked:
             forced = getattr(self.experiment.model, "always_16_bit", False)
             notes.append(
                 f"In {found.precision} these vectors differ from the model's own, in fp32, by "

@@ -241,7 +241,7 @@ def test_without_room_for_fp32_the_checkpoints_own_type_is_used(
     monkeypatch.setattr(Hardware, "free_bytes", lambda _: size)
     found, notes = precisions(cli("train", *quick, *DEMO, f"model.name={folder}"))
     assert found == precision
-    assert any("unchecked" in note for note in notes) == (precision == "fp16")
+    assert any("unchecked" in note for note in notes)
 
 
 def test_speech_models_are_checked(tmp_path):

@@ -28,6 +28,7 @@ from probes.data.encoders.hub.network import (
 
 log = logging.getLogger(__name__)
 
+_RENUMBERED = ("mamba", "falcon_mamba", "rwkv", "cpmant", "hrm_text")
 SAMPLE_FRAMES = 89  # that the speech sample fills
 
 
@@ -72,7 +73,7 @@ class PretrainedEncoder(Encoder):
             # With two towers of one depth, the last layer was taken after the final norm.
             return bool(self.workspace.remember(key, lambda: count_stacks(self.checkpoint)) > 1)
         nested = config.get("inner_group_num", 1) != 1  # ALBERT lists the layers inside a block
-        return nested or config.get("model_type") in ("mamba", "falcon_mamba", "rwkv", "cpmant")
+        return nested or config.get("model_type") in _RENUMBERED
 
     @property
     def old_numbering(self) -> bool:
