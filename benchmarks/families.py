@@ -20,9 +20,9 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from probes.core.errors import ProbesError, first_line
-from tests.families import check_family, save_family
+from tests.support.families import check_family, save_family
 
-LISTS = ("CAUSAL_LM", "MASKED_LM", "SEQ_TO_SEQ_CAUSAL_LM", "TEXT_ENCODING", "CTC")
+LISTS: tuple[str, ...] = ("CAUSAL_LM", "MASKED_LM", "SEQ_TO_SEQ_CAUSAL_LM", "TEXT_ENCODING", "CTC")
 LISTS += ("SPEECH_SEQ_2_SEQ", "SEQUENCE_CLASSIFICATION", "ZERO_SHOT_IMAGE_CLASSIFICATION")
 MEMORY_BYTES, SECONDS = 4 * 2**30, 40
 

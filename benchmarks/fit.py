@@ -75,10 +75,10 @@ def main() -> None:
     fit = training("probe=distance", "device=cpu", *overrides)
     with tempfile.TemporaryDirectory() as folder:
         runs = [fit.run(Path(folder)) for _ in range(3)]
-    ours = statistics.median(run["seconds"]["fit"] for run in runs)
+    ours = statistics.median(run.seconds["fit"] for run in runs)
     setup, hardware = fit.setup, fit.setup.hardware
     print(f"{torch.get_num_threads()} threads, {hardware.precision}")
-    print(f"our fit: {ours:.2f} s, dev UUAS {100 * runs[0]['metrics']['dev/uuas']:.2f}")
+    print(f"our fit: {ours:.2f} s, dev UUAS {100 * (runs[0].metrics['dev/uuas'] or 0):.2f}")
     splits = list(setup.corpus.splits.values())
     print(f"finding and verifying the entries: {seconds(lambda: setup.vectors(splits)):.2f} s")
     train, dev, _ = setup.examples(splits, {})

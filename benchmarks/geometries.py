@@ -13,11 +13,11 @@ from functools import partial
 
 import hydra
 
-from probes.cli.hydra_app import CONFIG_MODULE, plain_config
 from probes.data.examples import Examples
 from probes.methods.base import Probe
+from probes.pipeline.activations import Memo, Setup
+from probes.pipeline.config import CONFIG_MODULE, plain_config
 from probes.pipeline.experiment import Experiment
-from probes.pipeline.setup import Memo, Setup
 from probes.scoring.constituency import ConstituencyScorer
 from probes.training.fit import fit
 
@@ -35,7 +35,6 @@ def fitted(overrides: list[str], memo: Memo) -> tuple[Probe, Examples, float]:
     """The trained probe, the dev split, and the time that the fit took."""
     with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
         config = plain_config(hydra.compose("config", overrides), overrides)
-    config.pop("sweep", None)
     setup = Setup(Experiment.from_config(config), training=True, memo=memo)
     probe, splits, settings = setup.new_probe(), setup.corpus.splits, setup.experiment
     train, dev = setup.examples([splits["train"], splits["dev"]], probe.blueprint.labels)

@@ -11,16 +11,14 @@ from typing import Any
 
 import psutil
 
-from probes.cli.hydra_app import composing
-from probes.pipeline.experiment import Experiment
+from probes.pipeline.config import composing
 from probes.pipeline.train import Training
 
 
 def training(*overrides: str) -> Training:
     with composing() as composer:
         config = composer.plain("config", ["wandb.mode=disabled", "figures=false", *overrides])
-    config.pop("sweep")
-    return Training(Experiment.from_config(config))
+    return Training.of(config)
 
 
 def seconds(work: Callable[[], object]) -> float:

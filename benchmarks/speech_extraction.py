@@ -14,12 +14,12 @@ from transformers import AutoModel
 from probes.core.hardware import Hardware
 from probes.core.workspace import Workspace
 from probes.data.corpora.base import Request
-from probes.data.corpora.librispeech import LibriSpeech
-from probes.data.encoders.speech import SpeechModel
+from probes.data.corpora.speech import LibriSpeech
 from probes.data.sentence import Split
 from probes.data.speech.audio import read_samples
-from probes.data.speech.frames import normalised, recordings_of
 from probes.data.store.activations import ActivationStore
+from probes.models.frames import normalised, recordings_of
+from probes.models.speech import SpeechModel
 
 MODEL = "facebook/wav2vec2-base-960h"
 CLIPS_A_TURN, TURNS = 3, 4

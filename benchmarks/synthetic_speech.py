@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from probes.cli.hydra_app import composing
 from probes.core.errors import ProbesError
 from probes.core.workspace import Workspace
 from probes.data.corpora.base import Dataset, Request
 from probes.data.readers import conll
 from probes.data.sentence import Sentence
+from probes.pipeline.config import composing
 
 SENTENCES = {"train": 450, "dev": 60, "test": 140}
 LENGTHS = range(5, 17)

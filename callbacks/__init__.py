@@ -1,1 +1,1 @@
-"""Lightning and Hydra callbacks, and the link to Weights & Biases."""
+"""What happens around a fit: progress, the schedule, the divergence guard and W&B."""

@@ -2,30 +2,28 @@
 
 import copy
 import math
-from collections.abc import Callable
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from tqdm import tqdm
 
 from probes.core.errors import ProbesError
-
-Listener = Callable[[dict[str, float]], None]
+from probes.core.messages import progress_bar
 
 # Reading the loss waits for the device, so it is done only this often.
 REPORT_EVERY = 50
 
 
 class LossMonitor(Callback):
-    """Shows progress, passes the running loss on, and stops a fit whose loss is not finite."""
+    """Shows progress, logs the running loss, and stops a fit whose loss is not finite."""
 
-    def __init__(self, total_steps: int, listener: Listener) -> None:
-        self.total_steps, self.listener = total_steps, listener
+    def __init__(
+        self,
+    ) -> None:
         self.sum: Any = 0.0
         self.steps = 0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.bar = tqdm(total=self.total_steps, desc="fit", leave=False, disable=None)
+        self.bar = progress_bar(total=trainer.max_steps, desc="fit", leave=False)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
@@ -43,7 +41,7 @@ class LossMonitor(Callback):
         loss = float(self.sum) / self.steps
         require_finite(loss, f"The training loss by step {trainer.global_step}")
         self.bar.update(self.steps)
-        self.listener({"step": trainer.global_step, "train/loss": loss})
+        _log(trainer, {"train/loss": loss})
         self.sum, self.steps = 0.0, 0
 
 
@@ -54,8 +52,8 @@ class PlateauSchedule(Callback):
     after `patience` such epochs in a row, and keeps the best weights.
     """
 
-    def __init__(self, patience: int, listener: Listener, decay: float = 0.1) -> None:
-        self.patience, self.listener, self.decay = patience, listener, decay
+    def __init__(self, patience: int, decay: float = 0.1) -> None:
+        self.patience, self.decay = patience, decay
         self.best, self.stale = math.inf, 0
         self.best_weights: dict[str, Any] = {}
         self.sum, self.rows = 0.0, 0
@@ -74,7 +72,7 @@ class PlateauSchedule(Callback):
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         loss, self.sum, self.rows = self.sum / self.rows, 0.0, 0
         require_finite(loss, f"The dev loss at step {trainer.global_step}")
-        self.listener({"step": trainer.global_step, "dev/epoch_loss": loss})
+        _log(trainer, {"dev/epoch_loss": loss})
         if loss < self.best:
             self.best, self.stale, self.best_weights = loss, 0, copy.deepcopy(module.state_dict())
             return
@@ -86,6 +84,11 @@ class PlateauSchedule(Callback):
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self.best_weights:
             module.load_state_dict(self.best_weights)
+
+
+def _log(trainer: Trainer, values: dict[str, float]) -> None:
+    for logger in trainer.loggers:
+        logger.log_metrics(values, trainer.global_step)
 
 
 def require_finite(value: float, what: str) -> None:

@@ -1,55 +1,72 @@
-"""The LightningDataModule that serves cached activations and gold matrices."""
+"""The LightningDataModule: activations and gold, scaled, placed on the device and batched."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
+from probes.core.hardware import Hardware
 from probes.data.examples import Batch, Batching, Examples
+from probes.data.store.vectors import Vectors, input_scaling
 
+DataMode = Literal["auto", "resident", "streaming"]
 
-class Epochs:
-    """Batches in a new seeded order each time it is iterated.
-
-    A torch DataLoader would add nothing: a batch is one gather, and workers would copy it.
-    """
-
-    def __init__(self, examples: Examples, batching: Batching, seed: int) -> None:
-        self.examples, self.batching = examples, batching
-        self.random = np.random.default_rng(seed)
-        groups = examples.groups(batching, np.random.default_rng(seed))
-        self.steps = len(groups)
-        self.mean_rows = examples.loss_units(groups) / len(groups)
-
-    def __len__(self) -> int:
-        return self.steps
-
-    def __iter__(self) -> Iterator[Batch]:
-        for group in self.examples.groups(self.batching, self.random):
-            yield self.examples.batch(group)
-
-
-class ScoringBatches:
-    def __init__(self, examples: Examples) -> None:
-        self.examples = examples
-
-    def __iter__(self) -> Iterator[Batch]:
-        return self.examples.scoring_batches()
+# The share of the device's free memory that resident vectors may take.
+RESIDENT_SHARE = 0.4
 
 
 class ActivationDataModule(LightningDataModule):
-    def __init__(self, train: Examples, dev: Examples, batching: Batching, seed: int) -> None:
+    """A torch DataLoader would add nothing: a batch is one gather, and workers would copy it."""
+
+    def __init__(
+        self,
+        train: Examples,
+        dev: Examples,
+        batching: Batching,
+        scaling: str,
+        hardware: Hardware,
+        seed: int,
+        mode: DataMode = "auto",
+    ) -> None:
         super().__init__()
-        self.epochs, self.dev = Epochs(train, batching, seed), dev
+        self.scaling = input_scaling(train.scaling_sample(), scaling)
+        # fp16 gradients underflow, so that precision is for extraction alone.
+        self.dtype = torch.bfloat16 if hardware.precision == "bf16" else torch.float32
+        self.train, self.dev = (
+            e.with_vectors(Vectors(e.vectors.entries, hardware.device, self.dtype, self.scaling))
+            for e in (train, dev)
+        )
+        fits = self.train.vectors.resident_bytes < RESIDENT_SHARE * hardware.free_bytes()
+        if mode == "resident" or (mode == "auto" and fits):
+            self.train.vectors.make_resident()
+        self.batching, self.random = batching, np.random.default_rng(seed)
+        groups = self.train.groups(batching, np.random.default_rng(seed))
+        self.steps, self.mean_rows = len(groups), self.train.loss_units(groups) / len(groups)
 
-    def train_dataloader(self) -> Epochs:
-        return self.epochs
+    def train_dataloader(self) -> "_Batches":
+        """Batches in a new seeded order at each epoch."""
+        train = self.train
+        return _Batches(
+            lambda: map(train.batch, train.groups(self.batching, self.random)), self.steps
+        )
 
-    def val_dataloader(self) -> ScoringBatches:
-        return ScoringBatches(self.dev)
+    def val_dataloader(self) -> "_Batches":
+        return _Batches(self.dev.scoring_batches, sum(1 for _ in self.dev.scoring_batches()))
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
     ) -> Batch:
         return batch  # it was built there
+
+
+class _Batches:
+    def __init__(self, epoch: Callable[[], Iterator[Batch]], count: int) -> None:
+        self.epoch, self.count = epoch, count
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield from self.epoch()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from probes.data.sentence import Split
-from probes.data.vectors import Vectors
+from probes.data.store.vectors import Vectors
 
 Gold = dict[str, np.ndarray]
 
@@ -95,27 +95,46 @@ class SentenceExamples(Examples):
         rows = self.split.starts[group, None] + np.minimum(positions, lengths - 1)
         device = self.vectors.device
         mask = torch.from_numpy((positions < lengths).astype(np.float32)).to(device)
-        members = [self.gold[i] for i in group.tolist()]
-        gold = {
-            name: torch.from_numpy(stack_padded([each[name] for each in members])).to(device)
-            for name in members[0]
-        }
+        gold = {name: table.take(group) for name, table in self._tables.items()}
         return Batch(self.vectors.take(rows), mask, gold, group)
+
+    @cached_property
+    def _tables(self) -> dict[str, "Ragged"]:
+        device = self.vectors.device
+        return {name: Ragged([each[name] for each in self.gold], device) for name in self.gold[0]}
 
     @cached_property
     def _sorted_lengths(self) -> list[int]:
         return sorted(self.split.lengths.tolist())
 
 
-def stack_padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """Stack arrays of one rank, each padded with zeros to the largest size on every axis."""
-    shapes = {array.shape for array in arrays}
-    if len(shapes) == 1:
-        return np.array(arrays)
-    stacked = np.zeros((len(arrays), *map(max, zip(*shapes, strict=True))), arrays[0].dtype)
-    for slot, array in zip(stacked, arrays, strict=True):
-        slot[tuple(map(slice, array.shape))] = array
-    return stacked
+class Ragged:
+    """Arrays of one rank and any sizes, placed on the device once, end to end."""
+
+    def __init__(self, arrays: Sequence[np.ndarray], device: torch.device | str = "cpu") -> None:
+        self.scalars = not arrays[0].ndim
+        self.shapes = np.array([array.shape or (1,) for array in arrays])
+        sizes, spare = self.shapes.prod(1), np.zeros(self.shapes[:, -1].max(), arrays[0].dtype)
+        layout = np.column_stack([sizes.cumsum() - sizes, self.shapes])
+        self.flat = torch.from_numpy(np.concatenate([*arrays, spare], None)).to(device)
+        self.layout = torch.from_numpy(layout).to(device)
+
+    def take(self, items: np.ndarray) -> Tensor:
+        """Those arrays, each padded with zeros to the largest on every axis, (items, ...)."""
+        *outer, width = self.shapes[items].max(0).tolist()
+        layout = self.layout.index_select(0, torch.from_numpy(items).to(self.flat.device))
+        starts, *sizes, lengths = layout.T.reshape(len(outer) + 2, -1, *[1] * len(outer))
+        steps, row = torch.arange(max(width, *outer, 0), device=self.flat.device), starts * 0
+        inside = row == 0
+        for axis, (size, most) in enumerate(zip(sizes, outer, strict=True)):
+            along = steps[:most].view(most, *[1] * (len(outer) - axis - 1))
+            row, inside = row * size + along, inside & (along < size)
+        # Whole rows are copied from a sliding window, and what runs past a row's end is zeroed.
+        first = (starts + row * lengths) * inside
+        rows = self.flat.unfold(0, width, 1).index_select(0, first.flatten())
+        rows = rows.view(*first.shape, width)
+        rows.masked_fill_(steps[:width] >= (lengths * inside)[..., None], 0)
+        return rows[:, 0] if self.scalars else rows
 
 
 def _cuts(sorted_lengths: list[int], words: int) -> list[int]:

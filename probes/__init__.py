@@ -8,29 +8,45 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from probes.api.arrays import fit
-    from probes.api.subspaces import principal_angles
+    from probes.api.arrays import fit, principal_angles
+    from probes.api.pipeline import evaluate, extract, read, read_runs, sweep, train
+    from probes.api.run import Run
     from probes.api.trained import TrainedProbe, load
     from probes.api.tree import Tree
     from probes.core.errors import ProbesError
 
-__version__ = "0.1.0"
-__all__ = ["ProbesError", "TrainedProbe", "Tree", "fit", "load", "principal_angles"]
+__version__ = "0.2.0"
+__all__ = [
+    "ProbesError",
+    "Run",
+    "TrainedProbe",
+    "Tree",
+    "evaluate",
+    "extract",
+    "fit",
+    "load",
+    "principal_angles",
+    "read",
+    "read_runs",
+    "sweep",
+    "train",
+]
 
 _HOMES = {
-    "ProbesError": "probes.core.errors",
-    "TrainedProbe": "probes.api.trained",
-    "Tree": "probes.api.tree",
-    "fit": "probes.api.arrays",
-    "load": "probes.api.trained",
-    "principal_angles": "probes.api.subspaces",
+    "probes.core.errors": ("ProbesError",),
+    "probes.api.arrays": ("fit", "principal_angles"),
+    "probes.api.pipeline": ("evaluate", "extract", "read", "read_runs", "sweep", "train"),
+    "probes.api.run": ("Run",),
+    "probes.api.trained": ("TrainedProbe", "load"),
+    "probes.api.tree": ("Tree",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'probes' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(home), name)
+    raise AttributeError(f"module 'probes' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

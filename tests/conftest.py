@@ -9,7 +9,10 @@ import pytest
 from hypothesis import settings
 
 from probes.cli.main import main
-from tests.support import ROOT, save_tiny_model
+from probes.data.readers import conll
+from probes.data.stimuli.grammar import sentences
+from tests.support import CASES, DEMO, ROOT, save_tiny_model
+from tests.support.speech import save_speech_model, write_speakers
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -96,3 +99,53 @@ def cli(capsys, tmp_path):
         return Finished(status, *capsys.readouterr(), folder)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def polar_run(quick, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("polar")
+    assert main(["train", *quick, *DEMO, "probe=polar", f"hydra.run.dir={folder}"]) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_wav2vec2(tmp_path_factory):
+    """Three layers; a frame every 160 samples, each from 420."""
+    return save_speech_model(tmp_path_factory.mktemp("tiny-wav2vec2"))
+
+
+@pytest.fixture(scope="session")
+def speakers(tmp_path_factory):
+    return write_speakers(tmp_path_factory.mktemp("speakers"))
+
+
+@pytest.fixture(scope="session")
+def hearing(tiny_wav2vec2):
+    """Overrides for a quick fit on speech; add dataset.train."""
+    model = ["model=speech", f"model.name={tiny_wav2vec2}", "dataset=speech"]
+    return [*model, "rank=8", "recipe.max_steps=30", "figures=false"]
+
+
+@pytest.fixture(scope="session")
+def treebank(tmp_path_factory):
+    """The CoNLL-U file of each split. Test has words that split into several subwords."""
+    folder, made = tmp_path_factory.mktemp("treebank"), [*map(conll.write, sentences(70, 3))]
+    texts = {"train": made[:50], "dev": made[50:60], "test": made[60:]}
+    texts["test"].append((CASES / "clean.conllu").read_text())
+    for name, parts in texts.items():
+        (folder / f"{name}.conllu").write_text("".join(parts))
+    return {name: folder / f"{name}.conllu" for name in texts}
+
+
+@pytest.fixture(scope="session")
+def fit(quick):
+    return ["train", *quick, "probe=polar", "layer=2", "precision=fp32"]
+
+
+@pytest.fixture(scope="session")
+def reference(fit, treebank, tmp_path_factory):
+    """The scores through CoNLL-U and the model itself."""
+    folder = tmp_path_factory.mktemp("reference")
+    files = [f"dataset.{name}={path}" for name, path in treebank.items()]
+    assert main([*fit, "dataset=conllu", *files, f"hydra.run.dir={folder}"]) == 0
+    return json.loads((folder / "results.json").read_text())["metrics"]

@@ -35,7 +35,6 @@ class Request:
 
 class Dataset(Part):
     group = "dataset"
-    package = "probes.data.corpora"
     # The kind that reads a user's own files in this dataset's format.
     own_files_kind: ClassVar[str] = "conllu"
 

@@ -1,15 +1,17 @@
-"""WordNet 3.0 (Miller 1995): where it is, and what a target asks of it."""
+"""WordNet 3.0 (Miller 1995): where it is, what a target asks of it, and its path lengths."""
 
 import os
 import zipfile
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from probes.core.errors import file_error, first_line
+from probes.core.files import download
 from probes.core.workspace import Workspace
-from probes.data.download import download
-from probes.data.lexical.hypernyms import Ancestors
 
 URL = "https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/packages/corpora/wordnet.zip"
 SHA256 = "cbda5ea6eef7f36a97a43d4a75f85e07fccbb4f23657d27b4ccbc93e2646ab59"
@@ -24,20 +26,13 @@ _ANSWERS_FORMAT = 1
 # Function words that WordNet knows only as rare nouns: "can" the tin, "who" the organisation.
 _FUNCTION_WORDS = frozenset(
     {"are", "can", "does", "has", "his", "its", "may", "might", "mine", "must", "nobody", "one"}
-    | {
-        "nothing",
-        "somebody",
-        "someone",
-        "there",
-        "thou",
-        "was",
-        "while",
-        "who",
-        "why",
-        "will",
-        "yes",
-    }
+    | {"nothing", "somebody", "someone", "there", "thou", "was", "while", "who", "why"}
+    | {"will", "yes"}
 )
+
+Ancestors = Mapping[str, int]  # the fewest steps up to each ancestor; 0 to the node itself
+
+_UNCONNECTED = np.iinfo(np.int16).max
 
 
 class WordNet:
@@ -96,8 +91,7 @@ def find_database(data_dir: Path) -> Path:
     for name in (os.environ.get("WNSEARCHDIR"), *SYSTEM_PLACES):
         if name and _is_version_3(Path(name).expanduser()):
             return Path(name).expanduser()
-    download(URL, SHA256, archive, "Or install WordNet 3.0: `apt install wordnet-base`.")
-    return archive
+    return download(URL, SHA256, archive, f"Put it at {archive}, or `apt install wordnet-base`.")
 
 
 def _is_version_3(place: Path) -> bool:
@@ -132,3 +126,21 @@ def _guessed_sense(reader: Any, form: str) -> str:
 def _ancestors(reader: Any, name: str) -> Ancestors:
     pairs = sorted(reader.synset(name).hypernym_distances(), key=lambda pair: (-pair[1], pair[0]))
     return {ancestor.name(): steps for ancestor, steps in pairs}  # the shortest is written last
+
+
+def path_lengths(nodes: Sequence[Ancestors]) -> np.ndarray:
+    """The shortest path through a common ancestor, min_c up(a, c) + up(b, c); (n, n)."""
+    below = defaultdict(list)
+    for index, ancestors in enumerate(nodes):
+        for ancestor, steps in ancestors.items():
+            below[ancestor].append((index, steps))
+    lengths = np.full((len(nodes), len(nodes)), _UNCONNECTED, dtype=np.int16)
+    np.fill_diagonal(lengths, 0)
+    for descendants in below.values():
+        if len(descendants) > 1:
+            members, up = np.array(descendants).T
+            block = members[:, None], members
+            lengths[block] = np.minimum(lengths[block], up[:, None] + up)
+    if (lengths == _UNCONNECTED).any():
+        raise ValueError("Two nodes have no common ancestor.")
+    return lengths

@@ -1,24 +1,20 @@
 """Which reader a file needs.
 
-A reader is a module of this package with `SUFFIXES`, `read(path)` and `describe(path)`, and
-optionally `OPENING`, a pattern for how a file in its format begins.
+A reader is a module with `SUFFIXES`, `read(path)` and `describe(path)`, and optionally `OPENING`,
+a pattern for how a file in its format begins.
 """
 
-import importlib
 import re
 from pathlib import Path
 from types import ModuleType
 
-from probes.core.parts import module_names
-from probes.data.readers import conll
+from probes.data.readers import brackets, conll, textgrid
 from probes.data.readers.text import MARKUP, list_files, read_lines
 
 
 def reader_for(path: Path) -> ModuleType:
     """By suffix, else by the first line of text, else CoNLL."""
-    package = "probes.data.readers"
-    modules = (importlib.import_module(f"{package}.{name}") for name in module_names(package))
-    readers = [module for module in modules if hasattr(module, "describe")]
+    readers = (brackets, conll, textgrid)
     file = list_files(path, [suffix for reader in readers for suffix in reader.SUFFIXES])[0]
     for reader in readers:
         if file.name.lower().removesuffix(".gz").endswith(reader.SUFFIXES):

@@ -2,23 +2,32 @@
 
 import logging
 import shutil
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from probes.core.errors import ProbesError
 from probes.core.files import digest, readable_size
-from probes.data.encoders.base import Encoder
+from probes.core.messages import is_watched
 from probes.data.sentence import Split
-from probes.data.store.entry import FORMAT, Entry, EntryWriter, entry_bytes, open_entry
-from probes.data.store.inventory import lock_path, store_folder
+from probes.data.store.entry import (
+    FORMAT,
+    Entry,
+    EntryWriter,
+    entry_bytes,
+    lock_path,
+    open_entry,
+    store_folder,
+)
+
+if TYPE_CHECKING:
+    from probes.models.base import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +39,7 @@ class ActivationStore:
 
     def fetch(
         self,
-        encoder: Encoder,
+        encoder: "Encoder",
         splits: Sequence[Split],
         layers: Sequence[int],
         also: Sequence[int] = (),
@@ -54,7 +63,7 @@ class ActivationStore:
 
     def _extract_all(
         self,
-        encoder: Encoder,
+        encoder: "Encoder",
         pending: list[tuple[dict[str, Any], Split, set[int]]],
         also: Sequence[int],
     ) -> None:
@@ -78,12 +87,12 @@ class ActivationStore:
         finally:
             encoder.release()
 
-    def folders(self, encoder: Encoder, split: Split, layers: Sequence[int]) -> list[Path]:
+    def folders(self, encoder: "Encoder", split: Split, layers: Sequence[int]) -> list[Path]:
         """Where these entries lie, or will."""
         key = self._key(encoder, split)
         return [self._place(key, layer) for layer in layers]
 
-    def _key(self, encoder: Encoder, split: Split) -> dict[str, Any]:
+    def _key(self, encoder: "Encoder", split: Split) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "input": encoder.fingerprint(split),
@@ -107,7 +116,7 @@ class ActivationStore:
                     log.warning("%s is damaged (%s) and will be extracted again.", place, error)
         return entries
 
-    def _check_room(self, encoder: Encoder, words: int) -> None:
+    def _check_room(self, encoder: "Encoder", words: int) -> None:
         size = entry_bytes(words, encoder.shape().width)
         self.folder.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(self.folder).free
@@ -132,7 +141,7 @@ class ActivationStore:
             lock.release()
 
     def _extract(
-        self, encoder: Encoder, split: Split, key: dict[str, Any], layers: list[int]
+        self, encoder: "Encoder", split: Split, key: dict[str, Any], layers: list[int]
     ) -> None:
         counts: Counter[str] = Counter()
         with ExitStack() as cleanup:
@@ -140,7 +149,7 @@ class ActivationStore:
             for layer in layers:
                 writers[layer] = EntryWriter(self._place(key, layer), split.words)
                 cleanup.callback(writers[layer].discard)
-            pause = 0.5 if sys.stderr.isatty() else 15  # a log file keeps every line
+            pause = 0.5 if is_watched() else 15  # a log file keeps every line
             bar = tqdm(total=split.words, desc=split.name, unit="word", delay=1, mininterval=pause)
             cleanup.enter_context(bar)
             for chunk in encoder.encode(split, layers, counts):
@@ -156,7 +165,7 @@ class ActivationStore:
 
 
 def _check_vectors(
-    encoder: Encoder, split: Split, members: list[int], layer: int, vectors: Any
+    encoder: "Encoder", split: Split, members: list[int], layer: int, vectors: Any
 ) -> None:
     lengths = split.lengths[members].tolist()
     if len(vectors) != sum(lengths):

@@ -2,19 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from probes.core.parts import Part
 from probes.core.workspace import Workspace
-from probes.data.encoders.base import Model
 from probes.data.examples import Examples, Gold, SentenceExamples
 from probes.data.sentence import Corpus, Sentence, Split
-from probes.data.vectors import Vectors
+from probes.data.store.vectors import Vectors
+
+if TYPE_CHECKING:
+    from probes.models.base import Model
 
 
 class Target(Part):
     group = "target"
-    package = "probes.data.targets"
     # What a probe may ask for: "distances", "depths", "relations", "brackets", "tags".
     offers: ClassVar[frozenset[str]]
     # False if its pairs are drawn across the corpus, so that word order means nothing to it.
@@ -23,7 +24,7 @@ class Target(Part):
     splits_itself: ClassVar[bool] = False
 
     @abstractmethod
-    def select(self, corpus: Corpus, model: Model, workspace: Workspace) -> Corpus:
+    def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
         """The units to extract and score. Refuses a corpus or a model that does not suit."""
 
     @abstractmethod

@@ -1,15 +1,18 @@
 """Path lengths and depths of words in the constituency tree."""
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from probes.core.errors import ProbesError
 from probes.core.parts import Weight
 from probes.core.workspace import Workspace
-from probes.data.encoders.base import Model
 from probes.data.examples import Gold
 from probes.data.sentence import Corpus, Sentence
 from probes.data.spans import Span, binarised, branching_spans, leaf_metric
 from probes.data.targets.base import Target
+
+if TYPE_CHECKING:
+    from probes.models.base import Model
 
 
 class ConstituencyTarget(Target):
@@ -22,7 +25,7 @@ class ConstituencyTarget(Target):
     binarise: bool = False
     tolerance: Weight = 0.3  # depths closer than this are one level to the decoder
 
-    def select(self, corpus: Corpus, model: Model, workspace: Workspace) -> Corpus:
+    def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
         for split in corpus.splits.values():
             if not any(sentence.brackets for sentence in split.sentences):
                 raise ProbesError(

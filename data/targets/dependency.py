@@ -1,16 +1,18 @@
 """Path lengths and depths in the dependency tree."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from probes.core.errors import ProbesError
 from probes.core.workspace import Workspace
-from probes.data.encoders.base import Model
 from probes.data.examples import Gold
 from probes.data.sentence import Corpus, Sentence
 from probes.data.targets.base import Target
+
+if TYPE_CHECKING:
+    from probes.models.base import Model
 
 
 def tree_metric(parents: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,7 +40,7 @@ class DependencyTarget(Target):
     # Attachment scores are pooled over the corpus's edges, or averaged over its sentences.
     average: Literal["corpus", "sentence"] = "corpus"
 
-    def select(self, corpus: Corpus, model: Model, workspace: Workspace) -> Corpus:
+    def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
         for split in corpus.splits.values():
             for sentence in split.sentences:
                 if not sentence.heads:

@@ -3,20 +3,22 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from probes.core.errors import ProbesError, file_error
 from probes.core.workspace import Workspace
-from probes.data.encoders.base import Model
 from probes.data.examples import Gold
 from probes.data.lexical.phones import Phone, feature_distances, from_ipa, read_labels
-from probes.data.pairs import FEWEST_ITEMS, Items, PairExamples, categorised
 from probes.data.sentence import Corpus, Sentence, Split
 from probes.data.speech.recording import Recording
+from probes.data.store.vectors import Vectors
 from probes.data.targets.base import Target
-from probes.data.vectors import Vectors
+from probes.data.targets.pairs import FEWEST_ITEMS, Items, PairExamples, categorised
+
+if TYPE_CHECKING:
+    from probes.models.base import Model
 
 _LEFT_OUT = {
     "skipped_unknown_phones": "unknown phones",
@@ -33,7 +35,7 @@ class PhonemeTarget(Target):
     diphthongs: bool = False  # if kept, each has the features of its first vowel
     unknown: Literal["refuse", "skip"] = "refuse"
 
-    def select(self, corpus: Corpus, model: Model, workspace: Workspace) -> Corpus:
+    def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
         """Every phone is extracted and some are then marked, so these settings share one entry."""
         recordings = {name: _recordings(split) for name, split in corpus.splits.items()}
         if not model.hears(workspace):

@@ -3,20 +3,21 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from probes.core.errors import ProbesError
 from probes.core.workspace import Workspace
-from probes.data.encoders.base import Model
 from probes.data.examples import Gold
-from probes.data.lexical.hypernyms import Ancestors, path_lengths
-from probes.data.lexical.wordnet import WordNet
-from probes.data.pairs import FEWEST_ITEMS, Items, PairExamples, categorised, category_means
+from probes.data.lexical.wordnet import Ancestors, WordNet, path_lengths
 from probes.data.sentence import Corpus, Sentence, Split
+from probes.data.store.vectors import Vectors
 from probes.data.targets.base import Target
-from probes.data.vectors import Vectors
+from probes.data.targets.pairs import FEWEST_ITEMS, Items, PairExamples, categorised, category_means
+
+if TYPE_CHECKING:
+    from probes.models.base import Model
 
 # A synset's hash picks one of these, so it is in the same split in every corpus.
 _SPLIT_BY_HASH = ("test", "test", "dev", *["train"] * 7)
@@ -46,7 +47,7 @@ class WordNetTarget(Target):
     within_sentences = False
     splits_itself = True
 
-    def select(self, corpus: Corpus, model: Model, workspace: Workspace) -> Corpus:
+    def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
         """Three views of the training text, each marking the nouns of its own synsets.
 
         A corpus with no training split is being evaluated, and keeps its held-out synsets.

@@ -1,19 +1,21 @@
-"""An analysis asks a saved probe a further question."""
+"""An analysis asks a saved probe a further question, and shows the answers in the report."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from probes.core.parts import Part
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
-from probes.runs.results import Results
+from probes.report.blocks import Section
+from probes.report.contrasts import scores_section
+from probes.report.runs import Run
 
 
 class Analysis(Part):
     group = "analysis"
-    package = "probes.analyses"
+    caption: ClassVar[str] = ""  # of its table
+    columns: ClassVar[Mapping[str, str]] = {}  # each metric's heading; if empty, all are shown
 
     def check(self, evaluation: Evaluation) -> None:
         """Refuse a probe or a dataset that does not suit, before any long work."""
@@ -21,13 +23,7 @@ class Analysis(Part):
     @abstractmethod
     def run(self, evaluation: Evaluation) -> Outcome: ...
 
-
-def evaluate_run(run: Path, settings: Mapping[str, Any], folder: Path) -> Results:
-    """Score the probe of `run` with the settings of `probes evaluate`, analysis and all."""
-    chosen = settings.get("analysis")
-    analysis = Analysis.build_part(chosen) if chosen else None
-    evaluation = Evaluation(run, {k: v for k, v in settings.items() if k != "analysis"})
-    if analysis is None:
-        return evaluation.publish(folder)
-    analysis.check(evaluation)
-    return evaluation.publish(folder, analysis.run, analysis.model_dump(mode="json"))
+    @classmethod
+    def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        """Its tables and figures, from all its runs under a report's folder."""
+        return [scores_section(runs, cls.caption, cls.columns)]

@@ -1,10 +1,11 @@
 """Do edges of one type point the same way? The polar probe's question, in any geometry."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,25 +13,38 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from probes.analyses.base import Analysis
-from probes.analyses.shared.positions import Space, require_tree_geometry
+from probes.analyses.phrases import Space, require_tree_geometry
 from probes.core.errors import ProbesError
 from probes.core.parts import Natural
 from probes.data.punctuation import scored_words
 from probes.data.sentence import Sentence, Split
 from probes.data.spans import Span, borders, branching_spans
-from probes.decoders.bracket_tags import chains
-from probes.figures.conditions import by_type
+from probes.decoders.constituency import chains
+from probes.figures.style import MUTED, RIGHT, new_figure, shorten
 from probes.methods.distance import DistanceProbe
-from probes.methods.shared.phrases import phrase_positions
+from probes.methods.phrases import phrase_positions
+from probes.metrics.statistic import Tally
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
-from probes.scoring.base import Scored
+from probes.scoring.base import Scored, note_unseen
 from probes.scoring.dependency import with_gold_trees
-from probes.scoring.shared.labels import note_unseen
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 Link = tuple[Span, Span, str, bool]  # the upper node, the lower, the type, and whether it is scored
 
 _BATCH_WORDS = 4096
+COLUMNS = {
+    "type_acc": "Accuracy",
+    "untrained_type_acc": "Untrained B",
+    "majority_type_acc": "Commonest type",
+    "type_acc_balanced": "Balanced",
+    "untrained_type_acc_balanced": "Balanced, untrained B",
+}
+
+SHOWN_TYPES = 12
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,9 @@ class Edges:
 
 
 class Directions(Analysis):
+    caption = "How often an edge's direction gives its type."
+    columns = COLUMNS
+
     seed: Natural = 0  # of the untrained B
 
     def check(self, evaluation: Evaluation) -> None:
@@ -134,3 +151,24 @@ def _add(scored: Scored, prefix: str, edges: Edges, predicted: list[str]) -> Non
 def _scored_types(split: Split, space: Space, punctuation: str) -> list[list[str]]:
     links = (_links(sentence, space, punctuation) for sentence in split.sentences)
     return [[kind for _, _, kind, counts in row if counts] for row in links]
+
+
+def by_type(breakdowns: Mapping[str, Tally]) -> "Figure":
+    """How often each common type of edge is named, with a trained B and an untrained one."""
+    figure = new_figure(7.5, 3.8)
+    axes = figure.subplots()
+    axes.set(title="Edge types read from directions", ylabel="accuracy (%)", ylim=(0, 100))
+    if not breakdowns:
+        return figure
+    counts = {name: s["count"] for name, s in breakdowns["type_acc_by_type"].by_stratum().items()}
+    shown = sorted(counts, key=lambda name: -counts[name])[:SHOWN_TYPES]
+    sides = (("", "trained B", RIGHT, -0.2), ("untrained_", "untrained B", MUTED, 0.2))
+    for prefix, label, colour, shift in sides:
+        scores = breakdowns[f"{prefix}type_acc_by_type"].by_stratum()
+        heights = [100 * scores[name]["score"] for name in shown]
+        axes.bar(np.arange(len(shown)) + shift, heights, 0.4, color=colour, label=label)
+    axes.set_xticks(
+        range(len(shown)), [f"{shorten(n, 9)}\n{counts[n]:,.0f}" for n in shown], size=8
+    )
+    figure.legend(loc="outside upper right", ncols=2)
+    return figure

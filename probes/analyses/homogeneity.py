@@ -11,14 +11,13 @@ import numpy as np
 from pydantic import Field
 
 from probes.analyses.base import Analysis
-from probes.analyses.shared.positions import Space, require_tree_geometry, rows
+from probes.analyses.phrases import Space, conditions, require_tree_geometry, rows
 from probes.core.errors import ProbesError
 from probes.core.parts import Natural
-from probes.data.grammar.contexts import phrases_in_contexts
-from probes.data.recurring import SHORTEST, Occurrence, occurrences, recurring, wording
 from probes.data.sentence import Split
-from probes.figures.conditions import conditions
-from probes.methods.shared.phrases import homogeneity
+from probes.data.spans import SHORTEST, Occurrence, occurrences, recurring, wording
+from probes.data.stimuli.grammar import phrases_in_contexts
+from probes.methods.phrases import homogeneity
 from probes.pipeline.evaluate import Evaluation, require_text
 from probes.pipeline.outcome import Outcome
 from probes.scoring.base import Scored
@@ -31,9 +30,22 @@ CONDITIONS = {
     "untrained_homogeneity": "Same phrase, untrained B",
     "untrained_other_phrase_homogeneity": "Other phrase, untrained B",
 }
+COLUMNS = {
+    "homogeneity": "Same phrase",
+    "other_phrase_homogeneity": "Other phrase",
+    "homogeneity_gap": "Gap",
+    "untrained_homogeneity": "Same, untrained B",
+    "untrained_other_phrase_homogeneity": "Other, untrained B",
+}
 
 
 class Homogeneity(Analysis):
+    caption = (
+        "How much a phrase's inner distances differ between two sentences; 0 is a rigid motion. "
+        "Intervals are over phrases, and the generated ones are synthetic."
+    )
+    columns = COLUMNS
+
     # Phrases from the built-in grammar, each in three roles.
     generated: Annotated[Natural, Field(le=10_000)] = 100
     seed: Natural = 0

@@ -1,21 +1,39 @@
 """Does the score survive the loss of word meaning? (Hall Maudslay and Cotterell 2021)"""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from probes.analyses.base import Analysis
 from probes.core.errors import ProbesError
 from probes.core.parts import Natural
-from probes.data.nonsense.substitute import Jabberwocky, check_english
 from probes.data.readers import brackets, conll
 from probes.data.sentence import Split
+from probes.data.stimuli.nonsense import Jabberwocky, check_english
+from probes.methods.baselines import TreeOfLength, chain_tree, majority_trees
+from probes.metrics.names import display_name
 from probes.metrics.statistic import Statistic
-from probes.pipeline.baselines import TreeOfLength, add_baseline, chain_tree, majority_trees
 from probes.pipeline.evaluate import Evaluation, require_text
 from probes.pipeline.outcome import Outcome
+from probes.report.blocks import Cell, Section
+from probes.report.contrasts import (
+    difference_cell,
+    headline_split,
+    probe_table,
+    score_cell,
+    seed_groups,
+)
+from probes.report.runs import Run
 from probes.scoring.base import Scored
+from probes.scoring.dependency import add_baseline
 
+_METRICS = ("uuas", "dspr", "root_acc", "nspr", "las", "parseval_f1", "labelled_f1", "accuracy")
+ABOUT = (
+    "Nouns, verbs, adjectives and adverbs are replaced by non-words, and the trees stay the same. "
+    "The drop is the part of a score that leans on knowing those words. The chain joins neighbours;"
+    " the majority tree has the edges most frequent in training at each sentence length."
+)
 NOTE = (
     "Jabberwocky: unmarked scores are on the nonsense text; a drop is the ordinary score minus "
     "that one, with an interval from the same resamples."
@@ -33,7 +51,7 @@ class JabberwockyAnalysis(Analysis):
                 f"analysis=jabberwocky keeps trees and not target={experiment.target.label}. "
                 "Use a probe of target=dependency or constituency."
             )
-        if experiment.control.kind == "control_task":
+        if experiment.control.own_gold:
             raise ProbesError(
                 "A control task is defined by the words that analysis=jabberwocky replaces. "
                 "Use a probe trained with control=none."
@@ -59,7 +77,7 @@ class JabberwockyAnalysis(Analysis):
             scored = outcome.scored[split.name]
             _add_ordinary(scored, ordinary[split.name])
             for name, tree in baselines.items():
-                add_baseline(scored, name, tree, split, evaluation.setup)
+                add_baseline(scored, name, tree, split, scorer)
             scored.counts.update(counts[split.name])
             scored.notes.append(NOTE)
             suffix, write = (
@@ -69,6 +87,26 @@ class JabberwockyAnalysis(Analysis):
                 map(write, split.sentences)
             )
         return outcome
+
+    @classmethod
+    def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        header = ["split", "metric", "Ordinary", "Jabberwocky", "Drop", "Chain", "Majority"]
+        caption = "Jabberwocky, with 95% intervals; those of the drop are paired."
+        probes = [(seeds[0], list(_rows(seeds))) for seeds in seed_groups(runs)]
+        return [
+            Section("Jabberwocky", [ABOUT, probe_table("jabberwocky", caption, header, probes)])
+        ]
+
+
+def _rows(seeds: Sequence[Run]) -> Iterator[list[str | Cell]]:
+    split = headline_split(seeds[0])
+    for metric in _METRICS:
+        key, ordinary = f"{split}/{metric}", f"{split}/ordinary_{metric}"
+        if key in seeds[0].results.metrics:
+            cells = [score_cell(seeds, ordinary), score_cell(seeds, key)]
+            cells.append(difference_cell(seeds, ordinary, seeds, key))
+            cells += [score_cell(seeds, f"{split}/{b}_{metric}") for b in ("chain", "majority")]
+            yield [split, display_name(metric), *cells]
 
 
 class _Drop(Statistic):

@@ -1,8 +1,10 @@
 """Do a phrase's edges keep their length, type and direction when a clause comes between?"""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Literal
+from textwrap import fill
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -12,21 +14,44 @@ from probes.core.errors import ProbesError
 from probes.core.parts import Natural, Positive
 from probes.data.corpora.base import Dataset, Request
 from probes.data.examples import Examples
-from probes.data.grammar.nested import LEVELS, MOST_SETS, main_words, nested_sets
 from probes.data.sentence import Corpus, Sentence
-from probes.decoders.spanning_tree import adjacency
-from probes.figures.nested import main_edges
-from probes.figures.style import render
+from probes.data.stimuli.nested import LEVELS, MOST_SETS, main_words, nested_sets
+from probes.decoders.dependency import adjacency
+from probes.figures.style import COLOURS, new_figure, render
 from probes.methods.distance import DistanceProbe
 from probes.pipeline.evaluate import Evaluation, require_text
 from probes.pipeline.outcome import Outcome
+from probes.report.blocks import Cell, Section
+from probes.report.contrasts import probe_table, score_cell, seed_groups
+from probes.report.runs import Run
 from probes.scoring.base import Scored
 from probes.scoring.dependency import DependencyScorer, Reading
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 Sets = Annotated[Positive, Field(le=MOST_SETS)]
 
 # The main phrase is "the subject verb the object": each edge's dependent and head among those five.
 EDGES = {"det of subject": (0, 1), "nsubj": (1, 2), "det of object": (3, 4), "obj": (4, 2)}
+_LEVELS = {"main": "Main phrase", "relative": "Relative clause", "nested": "Long nested"}
+_METRICS = {
+    "uuas": "UUAS",
+    "las": "LAS",
+    "main_edge_uuas": "Main edges: UUAS",
+    "main_edge_las": "Main edges: LAS",
+    "main_edge_distance": "Main edges: length",
+    "main_edge_cosine": "Main edges: cosine",
+}
+ABOUT = (
+    "One main phrase stands alone, then has a relative clause between its subject and its verb, "
+    "and then a phrase nested in that clause. The sentences are synthetic. The main phrase's "
+    "edges have gold length 1, and each one's cosine is with the same edge in the phrase alone."
+)
+
+SHOWN_SETS = 200
+_VERB = 2
 
 
 class NestedSentences(Dataset):
@@ -55,7 +80,7 @@ class NestedAnalysis(Analysis):
         suits = (
             isinstance(evaluation.probe, DistanceProbe) and experiment.target.kind == "dependency"
         )
-        if not suits or experiment.control.kind == "control_task":
+        if not suits or experiment.control.own_gold:
             raise ProbesError(
                 "analysis=nested follows the edges of real dependency trees, which this probe does "
                 "not give. Use a run of probe=polar or probe=distance with target=dependency."
@@ -85,6 +110,22 @@ class NestedAnalysis(Analysis):
             images = render(partial(main_edges, points, sentences, EDGES), ("png", "pdf"), caption)
             outcome.files |= {f"figures/nested.{kind}": image for kind, image in images.items()}
         return outcome
+
+    @classmethod
+    def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        header = ["trained on", "metric", *_LEVELS.values()]
+        caption = "Scores by depth of embedding, with 95% intervals over sentences."
+        probes = [(seeds[0], list(_rows(seeds))) for seeds in seed_groups(runs)]
+        table = probe_table("nested", caption, header, probes, ignored=["dataset"])
+        return [Section("Nested sentences", [ABOUT, table])]
+
+
+def _rows(seeds: Sequence[Run]) -> Iterator[list[str | Cell]]:
+    results = seeds[0].results
+    for metric, title in _METRICS.items():
+        if f"main/{metric}" in results.metrics:
+            cells = (score_cell(seeds, f"{level}/{metric}") for level in _LEVELS)
+            yield [results.origin.dataset, title, *cells]
 
 
 def _score_main_phrase(scorer: DependencyScorer, examples: Examples, scored: Scored) -> np.ndarray:
@@ -131,3 +172,48 @@ def _compare_edges(points: np.ndarray, alone: np.ndarray, scored: Scored) -> Non
 def _add(scored: Scored, metric: str, edge: str, member: int, value: float) -> None:
     scored.tally(metric).add(member, value, 1)
     scored.breakdown(f"{metric}_by_edge").add(member, value, 1, edge)
+
+
+def main_edges(
+    points: Mapping[str, np.ndarray],
+    first: Mapping[str, Sentence],
+    edges: Mapping[str, tuple[int, int]],
+) -> "Figure":
+    """`points` holds (sets, 5, rank) for each level, and `first` the level's first sentence."""
+    dependents, heads = map(list, zip(*edges.values(), strict=True))
+    vectors = {level: each[:, dependents] - each[:, heads] for level, each in points.items()}
+    plane = _plane(np.concatenate(list(vectors.values())))
+    figure = new_figure(3.4 * len(points), 6.6)
+    panels = figure.subplots(2, len(points), sharex="row", sharey="row")
+    for (above, below), level in zip(panels.T, points, strict=True):
+        sentence = first[level]
+        words = (points[level][0] - points[level][0, _VERB]) @ plane
+        above.set_title(fill(" ".join(sentence.forms), 38), fontsize=9)
+        above.scatter(*words.T, s=14, color="#333333", zorder=3)
+        for place, index in zip(words, main_words(len(sentence)), strict=True):
+            # Away from the middle, where the arrows are.
+            shift, side = (-6, "right") if place[0] < words[:, 0].mean() else (6, "left")
+            options: dict[str, Any] = {"textcoords": "offset points", "ha": side, "va": "center"}
+            above.annotate(sentence.forms[index], place, (shift, 0), **options)
+        above.margins(0.35, 0.15)
+        below.set(title=f"{level}: {len(points[level]):,} sentences", xlabel="component 1")
+        for index, (name, (dependent, head)) in enumerate(edges.items()):
+            colour, ends = COLOURS[index], vectors[level][:, index] @ plane
+            arrow = {"arrowstyle": "-|>", "color": colour, "linewidth": 1.6}
+            above.annotate("", words[dependent], words[head], arrowprops=arrow)
+            below.scatter(*ends[:SHOWN_SETS].T, s=7, c=colour, alpha=0.4, linewidths=0, label=name)
+            below.annotate("", ends.mean(0), (0, 0), arrowprops=arrow)
+        below.scatter(0, 0, s=14, color="#333333")
+    panels[0, 0].set_ylabel("component 2 (one phrase)")
+    panels[1, 0].set_ylabel("component 2 (all edges, and means)")
+    handles = panels[1, 0].get_legend_handles_labels()
+    title = "Edges of the main phrase, from head to dependent"
+    figure.legend(*handles, title=title, loc="outside upper center", ncols=4, markerscale=2.5)
+    return figure
+
+
+def _plane(vectors: np.ndarray) -> np.ndarray:
+    """The two directions that hold most of the edges' length, (..., rank) -> (rank, 2)."""
+    rows = vectors.reshape(-1, vectors.shape[-1])
+    axes = np.linalg.eigh(rows.T @ rows)[1][:, :-3:-1]
+    return np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))

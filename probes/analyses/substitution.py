@@ -5,14 +5,13 @@ from functools import partial
 from random import Random
 
 from probes.analyses.base import Analysis
-from probes.analyses.shared.positions import Space, require_tree_geometry, rows
+from probes.analyses.phrases import Space, conditions, require_tree_geometry, rows
 from probes.core.errors import ProbesError
 from probes.core.parts import Natural, Positive
-from probes.data.recurring import SHORTEST, Occurrence, occurrences
 from probes.data.sentence import Sentence, Split
-from probes.data.swaps import KINDS, Swapper
-from probes.figures.conditions import conditions
-from probes.methods.shared.phrases import inner_distances
+from probes.data.spans import SHORTEST, Occurrence, occurrences
+from probes.data.stimuli.swaps import KINDS, Swapper
+from probes.methods.phrases import inner_distances
 from probes.pipeline.evaluate import Evaluation, require_text
 from probes.pipeline.outcome import Outcome
 from probes.scoring.base import Scored
@@ -24,9 +23,21 @@ CONDITIONS = {
     "other_tag_displacement": "Words with other tags",
     "other_tree_displacement": "A phrase with another tree",
 }
+COLUMNS = {
+    "same_tag_displacement": "Same tags",
+    "other_tag_displacement": "Other tags",
+    "other_tree_displacement": "Other tree",
+    "other_tree_displacement_gap": "Gap to other tree",
+}
 
 
 class Substitution(Analysis):
+    caption = (
+        "How far a phrase's points move when its words are swapped, over the mean distance "
+        "between them."
+    )
+    columns = COLUMNS
+
     phrases: Positive = 200  # the most for each split, each from a sentence of its own
     seed: Natural = 0
 

@@ -1,32 +1,25 @@
-"""Fitting a probe to a caller's own vectors and trees."""
+"""Fitting a probe to a caller's own arrays, and comparing the subspaces of two."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from typing import Any
 
+import numpy as np
 import torch
-import yaml
 
-from probes.api.inputs import annotated, examples
+from probes.api.inputs import ArraySetup, annotated, as_settings, public
 from probes.api.trained import TrainedProbe
-from probes.core.errors import ProbesError, suggest
-from probes.core.hardware import Hardware
-from probes.data.encoders.base import Shape
-from probes.data.encoders.hdf5 import stored_weights
-from probes.data.sentence import Split
-from probes.methods.base import Blueprint
+from probes.core.errors import ProbesError
+from probes.data.overlap import Seen
 from probes.pipeline.experiment import Experiment
-from probes.runs.saved_probe import SavedProbe
-from probes.scoring.dependency import DependencyScorer
+from probes.pipeline.train import Training
 
 log = logging.getLogger(__name__)
 
-# There is no dev split, so the decoder's weight is chosen on this many training sentences.
-TUNING_SENTENCES = 2000
 _SETTINGS = ("probe.", "recipe.", "decoder", "precision", "device")
 
 
+@public
 def fit(
     vectors: Sequence[Any],
     heads: Sequence[Sequence[int]],
@@ -43,7 +36,7 @@ def fit(
     for the root) and, for the polar probe, its relations. `settings` takes keys of the command
     line, such as {"probe.angular_weight": 5, "recipe.epochs": 10}.
     """
-    experiment = _experiment(probe, rank, seed, settings or {})
+    experiment = _experiment(probe, rank, seed, as_settings(settings, {}))
     method, target = experiment.probe, experiment.target
     if method.scorer(target) != "dependency":
         raise ProbesError(
@@ -51,75 +44,64 @@ def fit(
         )
     if relations is None and getattr(method, "relations", False):
         raise ProbesError(f"probe={probe} needs relation labels. Pass them as relations=.")
-    split, table = annotated(vectors, heads, relations)
-    labels = method.labels(split.sentences)
-    hardware = Hardware.choose(experiment.device, experiment.precision)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        module = method.build(Blueprint(table.width, rank, target, labels))
-    for note in method.idle_settings(module.blueprint):
+    training = Training(ArraySetup(experiment, *annotated(vectors, heads, relations)))
+    for note in training.setup.notes:
         log.warning("%s", note)
-    scorer = DependencyScorer(module, "upos", experiment.decoder)
-    train = examples(split, table, experiment, labels)
-    # Lightning takes seconds to import, which a mistake in the arrays should not cost.
-    from probes.training.fit import fit as fit_module
-
-    with torch.enable_grad():  # callers who have just run a model often have gradients off
-        fit_module(module, train, train, experiment.recipe, hardware, seed)
-    tuning = Split(split.name, split.sentences[:TUNING_SENTENCES])
-    scorer.tune(examples(tuning, table, experiment, labels))
-    resolved = {"decoder": scorer.decoder, "precision": hardware.precision}
-    saved = SavedProbe(
-        tensors=module.state_dict(),
-        config=experiment.model_dump(mode="json") | resolved,
-        weights=stored_weights(Shape(table.width, 0)),
-        width=table.width,
-        layers=[0],
-        labels=labels,
-        trained_on={
-            "dataset": experiment.dataset.label,
-            "provenance": "gold",
-            "punctuation": "upos",
-            "digests": {"train": split.digest},
-            "seen": {},  # arrays have no words by which they could be known again
-        },
-    )
-    return TrainedProbe(saved)
+    training.fit(training.examples())
+    return TrainedProbe(training.saved(Seen({})))  # arrays have no words to be known by
 
 
-def _experiment(probe: str, rank: int, seed: int, settings: Mapping[str, Any]) -> Experiment:
+def _experiment(probe: Any, rank: int, seed: int, settings: dict[str, Any]) -> Experiment:
     """Recorded as a fit on stored vectors of one layer, which `probes evaluate` can then score."""
-    config: dict[str, Any] = {
-        "model": {"kind": "hdf5", "label": "arrays"},
-        "dataset": {"kind": "conllu", "label": "arrays"},
-        "target": {"kind": "dependency"},
-        "control": {"kind": "none"},
-        "probe": {"kind": probe} if "." in probe else _probe_settings(probe),
-        "recipe": {},
-        "layer": 0,
-        "rank": rank,
-        "seed": seed,
-    }
-    for key, value in settings.items():
-        group, dot, name = key.partition(".")
-        if group + dot not in _SETTINGS:
+    from probes.pipeline.config import as_override, composing
+
+    for key in settings:
+        if "".join(key.partition(".")[:2]) not in _SETTINGS:
             raise ProbesError(
                 f"{key} is not a setting of probes.fit. "
                 "Use probe.NAME, recipe.NAME, decoder, precision or device."
             )
-        (config[group] if dot else config)[name or key] = value
-    return Experiment.from_config(config)
+    own = isinstance(probe, str) and "." in probe  # a module, which has no YAML
+    chosen: dict[str, Any] = {
+        "model": "hdf5",
+        "dataset": "conllu",
+        "model.label": "arrays",
+        "dataset.label": "arrays",
+    }
+    chosen |= {"probe.kind" if own else "probe": probe}
+    chosen |= {"layer": 0, "rank": rank, "seed": seed, **settings}
+    with composing() as composer:
+        overrides = [as_override(key, value) for key, value in chosen.items()]
+        return Experiment.from_config(composer.plain("config", ["~probe"] * own + overrides))
 
 
-def _probe_settings(name: str) -> dict[str, Any]:
-    """What `probe=name` stands for: its YAML, laid over those of the probes that it builds on."""
-    folder = resources.files("probes.conf") / "probe"
-    files = {f.name.removesuffix(".yaml"): f for f in folder.iterdir() if f.name.endswith(".yaml")}
-    if name not in files:
-        raise ProbesError(f"probe={name} is not known. {suggest(name, files)}")
-    own = yaml.safe_load(files[name].read_bytes())
-    inherited: dict[str, Any] = {}
-    for base in own.pop("defaults", ()):
-        if isinstance(base, str) and base != "_self_":
-            inherited |= _probe_settings(base)
-    return dict(inherited | own)
+def principal_angles(
+    first: TrainedProbe | np.ndarray, second: TrainedProbe | np.ndarray
+) -> np.ndarray:
+    """The angles between the row spaces of two probes' B, in degrees, smallest first.
+
+    Either side may be a matrix, (rank, width). There are as many angles as the lower rank.
+    """
+    from scipy.linalg import subspace_angles
+
+    a, b = _matrix(first), _matrix(second)
+    if a.shape[1] != b.shape[1]:
+        raise ProbesError(
+            f"These probes read vectors of width {a.shape[1]} and {b.shape[1]}, so they share no "
+            "space. Compare two probes of one model."
+        )
+    return np.sort(np.degrees(subspace_angles(a.T, b.T)))
+
+
+def _matrix(given: Any) -> np.ndarray:
+    given = getattr(given, "B", given)
+    try:
+        matrix = np.asarray(given.detach().double().cpu() if torch.is_tensor(given) else given)
+    except ValueError:  # rows of different lengths
+        matrix = np.zeros(())
+    numeric = matrix.dtype.kind in "fiu" and np.isfinite(matrix).all()
+    if matrix.ndim != 2 or not numeric or not matrix.any():
+        raise ProbesError(
+            "Principal angles need probes, or finite non-zero (rank, width) matrices."
+        )
+    return matrix.astype(np.float64)

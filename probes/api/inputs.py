@@ -1,25 +1,93 @@
-"""Checking a caller's sentences and arrays, and joining them into examples."""
+"""Checking what a caller passes in."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 import torch
 
-from probes.core.errors import ProbesError
-from probes.data.examples import SentenceExamples
+from probes.core.errors import ProbesError, os_error
+from probes.core.messages import showing_messages
+from probes.core.workspace import absolute
+from probes.data.punctuation import split_words, with_punctuation_tags
 from probes.data.readers.conll import tree_fault
-from probes.data.sentence import MAX_WORDS, Sentence, Split
+from probes.data.sentence import MAX_WORDS, Corpus, Sentence, Split
 from probes.data.store.entry import Entry
-from probes.data.vectors import Vectors
-from probes.data.words import split_words, with_punctuation_tags
-from probes.methods.base import Labels
+from probes.data.store.vectors import Vectors
+from probes.models.base import Encoder, Shape
+from probes.models.hdf5 import stored_weights
+from probes.models.loaded import Loaded
+from probes.pipeline.activations import Setup
 from probes.pipeline.experiment import Experiment
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Place = str | os.PathLike[str]
+
+# Arrays have no dev split, so the decoder's weight is chosen on this many training sentences.
+TUNING_SENTENCES = 2000
+
+
+def public(function: Callable[P, T]) -> Callable[P, T]:
+    """Show our messages while it runs, whatever torch's mode, and raise only ProbesError."""
+
+    @functools.wraps(function)
+    def guarded(*args: P.args, **named: P.kwargs) -> T:
+        try:
+            with (
+                showing_messages(),
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                torch.autocast("cpu", enabled=False),
+                torch.autocast("cuda", enabled=False),
+            ):
+                return function(*args, **named)
+        except OSError as error:
+            raise os_error(error) from error
+
+    return guarded
+
+
+def as_path(given: Any, name: str) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise ProbesError(f"{name} is {given!r:.40}, which is not a path. Give text or a Path.")
+    return absolute(os.fspath(given))
+
+
+def as_list(given: Any, name: str) -> list[Any]:
+    if (
+        isinstance(given, str | bytes | Mapping)
+        or not isinstance(given, Iterable)
+        or not getattr(given, "ndim", 1)
+    ):
+        raise ProbesError(f"{name} is {given!r:.40}, which is not a list. Give a list.")
+    return list(given)
+
+
+def as_settings(settings: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    given = {} if settings is None else settings
+    if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+        raise ProbesError('settings must be a dict with keys such as "dataset.limit".')
+    if both := sorted(given.keys() & keywords.keys()):
+        raise ProbesError(f"{both[0]} is given both as a keyword and in settings. Drop one.")
+    return {**keywords, **given}
+
+
+def as_loaded(model: Any, tokenizer: Any) -> Loaded | None:
+    """None for a model that is given by name."""
+    if isinstance(model, torch.nn.Module):
+        return Loaded.of(model, tokenizer)
+    if tokenizer is not None:
+        raise ProbesError("tokenizer= goes with a loaded model. A named model brings its own.")
+    return None
 
 
 def as_sentence(given: str | Sequence[str], name: str = "The sentence") -> Sentence:
     """Text is split into words; a list of words is taken as it is."""
-    words = split_words(given) if isinstance(given, str) else list(given)
+    words = split_words(given) if isinstance(given, str) else as_list(given, name)
     if not 0 < len(words) <= MAX_WORDS:
         raise ProbesError(f"{name} has {len(words):,} words. Give from 1 to {MAX_WORDS:,}.")
     for word in words:
@@ -35,7 +103,7 @@ def as_matrix(given: Any, name: str, width: int | None = None) -> np.ndarray:
     try:
         given = given.detach().float().cpu() if torch.is_tensor(given) else given
         matrix = np.asarray(given, dtype=np.float32)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RuntimeError):
         raise ProbesError(f"{name} is not an array of numbers. Give one row a word.") from None
     if matrix.ndim != 2 or not matrix.size or matrix.shape[1] != (width or matrix.shape[1]):
         raise ProbesError(f"{name} has shape {matrix.shape}. Give (words, {width or 'width'}).")
@@ -53,7 +121,9 @@ def annotated(
     width: int | None = None,
 ) -> tuple[Split, Vectors]:
     """Words whose relation is "punct" are marked as punctuation."""
-    if not len(vectors):
+    vectors, heads = as_list(vectors, "vectors"), as_list(heads, "heads")
+    relations = None if relations is None else as_list(relations, "relations")
+    if not vectors:
         raise ProbesError("vectors is empty. Give a list with one (words, width) array a sentence.")
     for name, column in (("heads", heads), ("relations", relations)):
         if column is not None and len(column) != len(vectors):
@@ -65,14 +135,17 @@ def annotated(
     for index, given in enumerate(vectors):
         matrices.append(as_matrix(given, f"vectors[{index}]", width))
         size, width = matrices[-1].shape
-        types = ["_"] * size if relations is None else relations[index]
+        types = (
+            ["_"] * size if relations is None else as_list(relations[index], f"relations[{index}]")
+        )
         sentences.append(_sentence(index, size, heads[index], types))
     values = np.concatenate(matrices)
     return Split("arrays", sentences), Vectors([Entry(values, np.ones(len(values), "f4"), {})])
 
 
-def _sentence(index: int, size: int, heads: Sequence[int], relations: Sequence[str]) -> Sentence:
-    numbers = np.asarray(heads)
+def _sentence(index: int, size: int, heads: Any, relations: Sequence[str]) -> Sentence:
+    found = as_list(heads.tolist() if torch.is_tensor(heads) else heads, f"heads[{index}]")
+    numbers = np.asarray([head if np.ndim(head) == 0 else None for head in found])
     if numbers.shape != (size,) or numbers.dtype.kind not in "iu":
         raise ProbesError(
             f"heads[{index}] must hold {size} integers, as vectors[{index}] has rows."
@@ -91,9 +164,30 @@ def _sentence(index: int, size: int, heads: Sequence[int], relations: Sequence[s
     )
 
 
-def examples(
-    split: Split, vectors: Vectors, experiment: Experiment, labels: Labels
-) -> SentenceExamples:
-    target, method = experiment.target, experiment.probe
-    gold = [target.gold(each) | method.gold(each, target, labels) for each in split.sentences]
-    return SentenceExamples(split, vectors, gold)
+class ArraySetup(Setup):
+    """A caller's own vectors and trees, in the place of a model, its store and a dataset."""
+
+    def __init__(self, experiment: Experiment, split: Split, table: Vectors) -> None:
+        super().__init__(experiment, training=True)
+        splits = {"train": split, "dev": Split("dev", split.sentences[:TUNING_SENTENCES])}
+        self.table, self.source = table, Corpus(splits, "upos")
+        self.encoder = self.unchecked = _Arrays(table.width)
+
+    def vectors(self, splits: Sequence[Split]) -> list[Vectors]:
+        return [self.table for _ in splits]
+
+
+class _Arrays(Encoder):
+    name = "arrays"
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+    def weights(self) -> dict[str, Any]:
+        return stored_weights(self.shape())
+
+    def shape(self) -> Shape:
+        return Shape(self.width, 0)
+
+    def encode(self, *_: Any) -> NoReturn:
+        raise ProbesError("These vectors came with no model that could read other words.")

@@ -1,23 +1,31 @@
 """A saved probe, put to sentences or to a caller's own vectors."""
 
 import copy
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from logging import getLogger
-from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
 
-from probes.api.inputs import annotated, as_matrix, as_sentence, examples
+from probes.api.inputs import (
+    ArraySetup,
+    Place,
+    annotated,
+    as_loaded,
+    as_matrix,
+    as_path,
+    as_sentence,
+    public,
+)
 from probes.api.tree import Tree, render_all
 from probes.core.errors import ProbesError
 from probes.core.files import write_atomically
-from probes.core.workspace import absolute
-from probes.data.sentence import Sentence, Split
+from probes.data.sentence import Sentence
 from probes.metrics.statistic import Statistic
+from probes.models.loaded import Loaded
+from probes.pipeline.activations import Setup
 from probes.pipeline.evaluate import (
     changed_experiment,
     check_model,
@@ -25,7 +33,6 @@ from probes.pipeline.evaluate import (
     require_text,
     restore_probe,
 )
-from probes.pipeline.setup import Setup
 from probes.runs.results import PROBE, RESULTS
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Outputs, Scorer, to_arrays
@@ -37,25 +44,31 @@ log = getLogger(__name__)
 Input = str | Sequence[str] | np.ndarray | torch.Tensor
 
 
+@public
 def load(
-    run: str | PathLike[str], *, device: str = "auto", model: str | PathLike[str] | None = None
+    run: Place, *, device: str = "auto", model: Any = None, tokenizer: Any = None
 ) -> "TrainedProbe":
     """The probe of a run folder, or of a probe.safetensors file.
 
     Its language model is loaded on `device` when it is first given text. `model` says where that
-    model's folder is, if it has moved.
+    model's folder is, if it has moved, or is that model itself, with its `tokenizer`.
     """
-    changes: dict[str, Any] = {"device": device} | (
-        {"model": {"name": str(model)}} if model else {}
-    )
-    return TrainedProbe(read_probe(absolute(str(run))), changes)
+    changes: dict[str, Any] = {"device": device}
+    if not (loaded := as_loaded(model, tokenizer)) and model:
+        changes["model"] = {"name": str(model)}
+    return TrainedProbe(read_probe(as_path(run, "run")), changes, loaded)
 
 
 class TrainedProbe:
     """Made by `probes.load` and `probes.fit`. Methods take text, a list of words, or vectors."""
 
-    def __init__(self, saved: SavedProbe, changes: Mapping[str, Any] | None = None) -> None:
-        self._saved, self._experiment = saved, changed_experiment(saved, changes or {})
+    def __init__(
+        self,
+        saved: SavedProbe,
+        changes: Mapping[str, Any] | None = None,
+        loaded: Loaded | None = None,
+    ) -> None:
+        self._saved, self._experiment = saved, changed_experiment(saved, changes or {}, loaded)
         self._probe = restore_probe(saved, self._experiment)
         self._exact = copy.deepcopy(self._probe).double()  # as when it is scored
 
@@ -106,14 +119,16 @@ class TrainedProbe:
         if relations is None and "relations" in labels:
             raise ProbesError(f"{self!r} predicts relations too. Pass the gold ones as relations=.")
         split, table = annotated(vectors, heads, relations, self._saved.width)
-        scored = self._scorer.score(examples(split, table, experiment, labels))
+        (examples,) = ArraySetup(experiment, split, table).examples([split], labels)
+        scored = self._scorer.score(examples)
         for note in scored.notes:
             log.warning("%s", note)
         return {k: v.value() if isinstance(v, Statistic) else v for k, v in scored.metrics.items()}
 
-    def save(self, folder: str | PathLike[str]) -> None:
+    @public
+    def save(self, folder: Place) -> None:
         """Write probe.safetensors there, for `probes.load` and the command line."""
-        place = absolute(str(folder))
+        place = as_path(folder, "folder")
         if (place / RESULTS).exists():
             raise ProbesError(f"{place} holds a finished run. Choose another folder.")
         write_atomically(place / PROBE, self._saved.to_bytes())
@@ -132,24 +147,23 @@ class TrainedProbe:
         return self._experiment.scorer(self._probe, punctuation)
 
     def _read(self, given: Input) -> tuple[Sentence, np.ndarray]:
-        if isinstance(given, str) or not len(given) or isinstance(given[0], str):
+        words = isinstance(given, list | tuple) and (not given or isinstance(given[0], str))
+        if (
+            isinstance(given, str)
+            or words
+            or (isinstance(given, np.ndarray) and given.dtype.kind in "UO")
+        ):
             sentence = as_sentence(given)  # type: ignore[arg-type]
             return sentence, self._vectors([sentence])[0]
         matrix = as_matrix(given, "The array", self._saved.width)
         return as_sentence([str(number + 1) for number in range(len(matrix))]), matrix
 
     def _vectors(self, sentences: Sequence[Sentence]) -> list[np.ndarray]:
-        """Straight from the model, which stays loaded: these are not worth a place in the store."""
-        setup, split = self._setup, Split("text", sentences)
-        found, counts = [np.zeros((len(each), 0), "f4") for each in sentences], Counter[str]()
-        for chunk in setup.encoder.encode(split, setup.layers, counts) if setup.layers else ():
-            rows = torch.cat([chunk.layers[layer] for layer in setup.layers], 1).float().cpu()
-            lengths = [len(sentences[index]) for index in chunk.sentences]
-            for index, part in zip(chunk.sentences, rows.split(lengths), strict=True):
-                found[index] = part.numpy()
-        for name, count in (+counts).items():
-            log.warning("%s: %d.", name.replace("_", " ").capitalize(), count)
-        return found
+        if loaded := self._experiment.model.loaded:  # it may have been trained further since
+            self.__dict__.pop("_setup", None)
+            model = self._experiment.model.using(loaded.afresh())
+            self._experiment = self._experiment.model_copy(update={"model": model})
+        return self._setup.encode(sentences)
 
     def _predict(self, vectors: np.ndarray) -> Outputs:
         return to_arrays(self._exact.predict(torch.tensor(vectors, dtype=torch.float64)[None]))

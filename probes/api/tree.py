@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from probes.core.errors import ProbesError, suggest
 from probes.data.readers import brackets, conll
 from probes.data.sentence import Bracket, Sentence
-from probes.figures.drawing import terminal, vector
+from probes.figures import drawing, terminal
 
 FORMATS = ("text", "conllu", "brackets", "svg", "tikz")
 
@@ -34,7 +34,7 @@ class Tree:
 
 def _check_format(format: str, dependency: bool) -> None:
     if format not in FORMATS:
-        raise ProbesError(f"The format {format} is not known. {suggest(format, FORMATS)}")
+        raise ProbesError(f"The format {format} is not known. {suggest(str(format), FORMATS)}")
     own, other = ("conllu", "brackets") if dependency else ("brackets", "conllu")
     if format == other:
         kind = "dependency" if dependency else "constituency"
@@ -49,7 +49,7 @@ def render_all(trees: Sequence[Tree], format: str) -> str:
         for number, tree in enumerate(trees, 1)
     ]
     if format == "svg":
-        return vector.svg(sentences)
+        return drawing.svg(sentences)
     if format in ("text", "tikz"):
-        return "\n".join(map(terminal.text if format == "text" else vector.tikz, sentences))
+        return "\n".join(map(terminal.text if format == "text" else drawing.tikz, sentences))
     return "".join(map(conll.write if format == "conllu" else brackets.write, sentences))

@@ -1,51 +1,55 @@
 """The `probes` command: finds a subcommand, and turns a user's mistake into a short message."""
 
-import ast
 import gc
-import importlib
-import logging
 import os
 import sys
+from argparse import ArgumentParser
 from collections.abc import Sequence
-from pathlib import Path
+from pkgutil import resolve_name
 from typing import NoReturn
 
 import probes
-from probes.cli import commands
-from probes.core.errors import ProbesError, suggest
+from probes.core.errors import ProbesError, os_error, suggest
+from probes.core.messages import showing_messages
 
 USAGE_ERROR, INTERRUPTED = 2, 130
 
+# Each command is the function of its name in that module, which is imported only when it is run.
+COMMANDS = {
+    "train": ("fitting", "Fit and score a probe; with -m, a whole sweep."),
+    "evaluate": (
+        "fitting",
+        "Score a saved probe: on its own data, on another dataset, or under an analysis.",
+    ),
+    "report": ("runs", "Write tables, figures and a web page for every run under a folder."),
+    "compare": ("runs", "Test whether two runs on the same data differ, by a paired bootstrap."),
+    "angles": ("runs", "Compare two probes' subspaces by their principal angles."),
+    "parse": ("parse", "Print or draw the trees that a saved probe finds in your sentences."),
+    "inspect": ("data", "Show what is read from a file, or why it is refused."),
+    "cache": ("data", "List or clear the activation store."),
+    "dashboard": (
+        "dashboard",
+        "Create a Weights & Biases workspace of scores against layer and rank.",
+    ),
+}
 
-class _Stderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
 
-
-def show_messages() -> None:
-    """Send our own log, and no library's, to standard error."""
-    log = logging.getLogger("probes")
-    if not log.handlers:
-        log.addHandler(_Stderr())
-        log.setLevel(logging.INFO)
-        log.propagate = False
-
-
+@showing_messages()
 def main(arguments: Sequence[str]) -> int:
     """Run one subcommand and return its exit status."""
-    show_messages()
-    files = {path.stem: path for path in sorted(Path(commands.__path__[0]).glob("[a-z]*.py"))}
     name = arguments[0] if arguments else "--help"
     try:
         if name in ("-h", "--help"):
-            print(_usage(files))
+            lines = (f"  {command:<11}{summary}" for command, (_, summary) in COMMANDS.items())
+            print("Usage: probes COMMAND [--help] ...", "", *lines, sep="\n")
         elif name == "--version":
             print(probes.__version__)
-        elif name in files:
-            importlib.import_module(f"{commands.__name__}.{name}").main(list(arguments[1:]))
+        elif name in COMMANDS:
+            module, summary = COMMANDS[name]
+            parser = ArgumentParser(f"probes {name}", description=summary)
+            resolve_name(f"probes.cli.{module}:{name}")(parser, list(arguments[1:]))
         else:
-            raise ProbesError(f"probes has no command {name!r}. {suggest(name, files)}")
+            raise ProbesError(f"probes has no command {name!r}. {suggest(name, COMMANDS)}")
     except ProbesError as error:
         print(error, file=sys.stderr)
         return USAGE_ERROR
@@ -55,17 +59,9 @@ def main(arguments: Sequence[str]) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        print(f"{place}{error.strerror or error}. Check the path and the disk.", file=sys.stderr)
+        print(os_error(error), file=sys.stderr)
         return USAGE_ERROR
     return 0
-
-
-def _usage(files: dict[str, Path]) -> str:
-    # Docstrings are parsed, not imported, so that --help is instant.
-    summaries = {n: ast.get_docstring(ast.parse(p.read_bytes())) or "" for n, p in files.items()}
-    lines = [f"  {name:<11}{summary.splitlines()[0]}" for name, summary in summaries.items()]
-    return "\n".join(["Usage: probes COMMAND [--help] ...", "", *lines])
 
 
 def console_script() -> NoReturn:

@@ -1,4 +1,4 @@
-"""The one exception that stands for a mistake a user can mend."""
+"""The one exception that stands for a mistake a user can mend, and a user's text made safe."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -14,6 +14,11 @@ def file_error(path: Path | str, line: int | None, message: str) -> ProbesError:
     return ProbesError(f"{path}: {message}" if line is None else f"{path}:{line}: {message}")
 
 
+def os_error(error: OSError) -> ProbesError:
+    place = f"{error.filename}: " if error.filename else ""
+    return ProbesError(f"{place}{error.strerror or error}. Check the path and the disk.")
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else all of them."""
     options = sorted(choices)
@@ -25,3 +30,13 @@ def first_line(error: BaseException) -> str:
     """The gist of a library's error, for quoting in ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def visible(text: str) -> str:
+    """Each unprintable character spelt as its escape, so that it can be seen."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable(text: str) -> str:
+    """Each unprintable character as a space."""
+    return "".join(c if c.isprintable() else " " for c in text)

@@ -1,14 +1,23 @@
-"""Writing that a crash cannot leave half done, and digests of content."""
+"""Writing and downloads that a crash cannot leave half done, and digests of content."""
 
+import csv
 import hashlib
+import io
 import json
 import math
 import os
 import uuid
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import xxhash
+
+from probes.core.errors import ProbesError, first_line
+
+FORMULA_GUARD = "'"
+_FORMULAS = ("=", "+", "-", "@", "\t", "\r", FORMULA_GUARD)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -61,6 +70,25 @@ def readable_size(size: float) -> str:
     return f"{size:.3g} TB"
 
 
-def csv_text(text: str) -> str:
-    """Keep a spreadsheet from running a user's text as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r", "'")) else text
+def to_csv(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe. None is an empty cell."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [
+            FORMULA_GUARD + cell if isinstance(cell, str) and cell.startswith(_FORMULAS) else cell
+            for cell in row
+        ]
+        for row in chain([header], rows)
+    )
+    return text.getvalue()
+
+
+def download(url: str, sha256: str | None, path: Path, by_hand: str) -> Path:
+    """Fetch `url` to `path`. `by_hand` tells the user what to do with no network."""
+    import pooch
+
+    try:
+        return Path(pooch.retrieve(url, sha256, path.name, path.parent))
+    except (OSError, ValueError) as error:
+        cause = first_line(error) if isinstance(error, OSError) else "its checksum is wrong"
+        raise ProbesError(f"Could not download {url} ({cause}). {by_hand}") from None

@@ -8,7 +8,7 @@ import numpy as np
 
 from probes.data.sentence import Sentence
 from probes.data.spans import Span, borders, branching_spans
-from probes.decoders.bracket_tags import chains
+from probes.decoders.constituency import chains
 from probes.figures.style import MUTED, RIGHT, WRONG, new_figure, shorten
 
 if TYPE_CHECKING:

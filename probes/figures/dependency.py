@@ -12,8 +12,8 @@ from probes.data.examples import Examples
 from probes.data.sentence import Sentence
 from probes.data.targets.dependency import tree_metric
 from probes.figures.style import COLOURS, MUTED, RIGHT, WRONG, new_figure, shorten
+from probes.losses import gold_edges
 from probes.methods.base import Probe
-from probes.relations import gold_edges
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

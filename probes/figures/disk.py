@@ -12,13 +12,13 @@ from torch import Tensor
 from probes.data.examples import Examples
 from probes.data.sentence import Sentence
 from probes.data.spans import borders, branching_spans
-from probes.decoders.bracket_tags import chains
+from probes.decoders.constituency import chains
 from probes.figures.style import MUTED, RIGHT, WRONG, new_figure, shorten
-from probes.geometry.spaces import hyperbolic
-from probes.geometry.spaces.ball import Ball
+from probes.geometry import hyperbolic
+from probes.geometry.ball import Ball
 from probes.methods.base import Probe
 from probes.methods.distance import DistanceProbe
-from probes.methods.shared.phrases import phrase_positions
+from probes.methods.phrases import phrase_positions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,10 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from probes.core.text import printable
+import numpy as np
+
+from probes.core.errors import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +25,20 @@ COLOURS = (
 )
 RIGHT, WRONG, MUTED = COLOURS[0], COLOURS[1], "#A0A0A0"
 _FALLBACK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei")
+
+_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        # Braces keep these from being read as an optional argument, a star or half a ligature.
+        **{character: f"{{{character}}}" for character in "[]*`"},
+    }
+)
 
 
 @cache
@@ -81,3 +98,26 @@ def shorten(word: str, most: int = 24) -> str:
     """A label that fits, with an ellipsis where it was cut and no control characters."""
     word = printable(word)
     return word if len(word) <= most else word[: most - 1] + "…"
+
+
+def latex_text(text: str) -> str:
+    return printable(text).translate(_ESCAPES).replace("--", "-{}-").replace("--", "-{}-")
+
+
+def plain_log_ticks(axes: Any, low: float, high: float) -> None:
+    """Matplotlib's own labels for a log axis are mathtext, which these figures turn off."""
+    decades = np.log10(high / low)
+    factors = (1,) if decades > 3 else (1, 2, 5) if decades > 0.8 else (1, 2, 3, 5, 7)
+    powers = range(int(np.floor(np.log10(low))), int(np.log10(high)) + 1)
+    ticks = [tick for p in powers for f in factors if low <= (tick := f * 10.0**p) <= high]
+    axes.set_xticks(ticks, list(map(format_amount, ticks)))
+    axes.set_xticks([], minor=True)
+
+
+def format_amount(amount: float) -> str:
+    """Three significant figures, as 450, 12.3k or 2.1B."""
+    amount = float(f"{amount:.3g}")
+    for size, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if amount >= size:
+            return f"{amount / size:.3g}{suffix}"
+    return f"{amount:.3g}"

@@ -39,3 +39,28 @@ class Geometry(nn.Module, ABC):
     def direction(self, start: Tensor, end: Tensor) -> Tensor:
         """log_start(end), transported to the origin, (..., rank) twice -> (..., rank)."""
         return end - start
+
+
+def squared_distances(points: Tensor) -> Tensor:
+    """|z_i - z_j|^2 from the Gram matrix, (batch, n, rank) -> (batch, n, n)."""
+    gram = points @ points.mT
+    norms = gram.diagonal(dim1=-2, dim2=-1)
+    # Rounding can push the distance of near-identical points below zero.
+    return (norms[..., :, None] + norms[..., None, :]).sub(gram, alpha=2).clamp_min(0)
+
+
+class Squared(Geometry):
+    """Squared Euclidean distance (Hewitt and Manning 2019)."""
+
+    squares = True
+
+    def distances(self, points: Tensor) -> Tensor:
+        return squared_distances(points)
+
+
+class Euclidean(Geometry):
+    """Euclidean distance, not squared (Sandstrom 2023)."""
+
+    def distances(self, points: Tensor) -> Tensor:
+        # The root has no finite slope at zero, where the clamp stops the gradient.
+        return squared_distances(points).clamp_min(1e-30).sqrt()

@@ -88,7 +88,6 @@ class Probe(nn.Module, ABC):
 
 class Method(Part):
     group = "probe"
-    package = "probes.methods"
     has_rank: ClassVar[bool] = True
 
     @abstractmethod
@@ -120,7 +119,7 @@ class Method(Part):
         return []
 
     def scorer(self, target: Target) -> str:
-        """The module of `probes.scoring` that scores it."""
+        """The kind of scorer that scores it."""
         return target.kind
 
     def layers(self, layer: int, last_layer: int) -> tuple[int, ...]:

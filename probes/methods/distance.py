@@ -1,27 +1,26 @@
-"""Distance probes: the distance between B h_i and B h_j is fitted to the gold distance."""
+"""Depth, distance and polar probes: the linear maps that are fitted to a tree."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from probes.core.errors import ProbesError
-from probes.core.parts import Weight, find_class
+from probes.core.kinds import find
+from probes.core.parts import Weight
 from probes.data.examples import Batch, Examples, Gold
 from probes.data.sentence import Sentence
 from probes.data.spans import branching_spans, merges
 from probes.data.targets.base import Target
-from probes.decoders.top_down import meeting_depths
+from probes.decoders.constituency import meeting_depths
+from probes.geometry.ball import LEAST_CURVATURE, MOST_CURVATURE, Ball
 from probes.geometry.base import Geometry
-from probes.geometry.spaces.ball import LEAST_CURVATURE, MOST_CURVATURE, Ball
-from probes.losses import Error, depth_loss, distance_loss
+from probes.losses import Error, Prototypes, angular_loss, depth_loss, distance_loss, gold_edges
+from probes.methods import phrases
 from probes.methods.base import TREE_RECIPE, Blueprint, Labels, Method, Probe, Projection
-from probes.methods.depth import DepthProbe
-from probes.methods.shared import phrases
-from probes.relations import Prototypes, gold_edges
 
 Curvature = Annotated[float, Field(ge=LEAST_CURVATURE, le=MOST_CURVATURE)]
 
@@ -32,7 +31,38 @@ OTHER_CURVATURE = 0.1
 CONSTITUENCY_RATE = 8e-4
 
 
+class Depth(Method):
+    """|B h_i|^2 is fitted to the depth of word i."""
+
+    error: Error = "absolute"
+
+    def needs(self) -> set[str]:
+        return {"depths"}
+
+    def recipe_defaults(self, target: Target) -> dict[str, Any]:
+        return TREE_RECIPE
+
+    def build(self, blueprint: Blueprint) -> Probe:
+        return DepthProbe(blueprint, self.error)
+
+
+class DepthProbe(Probe):
+    def __init__(self, blueprint: Blueprint, error: Error) -> None:
+        super().__init__(blueprint)
+        self.error = error
+        self.projection = Projection(blueprint.width, blueprint.rank)
+
+    def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        return {"depths": self.projection(vectors).square().sum(-1)}
+
+    def loss(self, batch: Batch) -> Tensor:
+        depths = self.predict(batch.vectors)["depths"]
+        return depth_loss(depths, batch.gold["depths"], batch.mask, self.error)
+
+
 class Distance(Method):
+    """The distance between B h_i and B h_j is fitted to the gold distance."""
+
     geometry: str = "squared"
     curvature: Curvature | None = None
     learn_curvature: bool = False
@@ -87,7 +117,7 @@ class Distance(Method):
         return self.geometry_class()(blueprint.rank, curvature, self.learn_curvature)
 
     def geometry_class(self) -> type[Geometry]:
-        return find_class(Geometry, "probes.geometry", self.geometry, "probe.geometry")
+        return find("geometry", self.geometry)
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
         if not self.relations:
@@ -188,3 +218,40 @@ class DistanceProbe(Probe):
                 gold_edges(self.projection(batch.vectors), batch.gold)
                 for batch in train.scoring_batches()
             )
+
+
+class Polar(Distance):
+    """Distance gives the tree, and direction the relations (Diego-Simón et al. 2024).
+
+    The angular probe is this with no distance term.
+    """
+
+    relations: Literal[True] = True
+    distance_weight: Weight = 1.0
+    angular_weight: Weight = 10.0
+
+    @model_validator(mode="after")
+    def _has_a_loss(self) -> Self:
+        if not (self.distance_weight or self.angular_weight):
+            raise ValueError("distance_weight and angular_weight are both 0; raise one of them")
+        return self
+
+    def fits_distances(self) -> bool:
+        return bool(self.distance_weight)
+
+    def build(self, blueprint: Blueprint) -> "PolarProbe":
+        return PolarProbe(blueprint, self)
+
+
+class PolarProbe(DistanceProbe):
+    def __init__(self, blueprint: Blueprint, method: Polar) -> None:
+        super().__init__(blueprint, method)
+        self.distance_weight, self.angular_weight = method.distance_weight, method.angular_weight
+
+    def points_loss(self, points: Tensor, batch: Batch) -> Tensor:
+        edges, types = gold_edges(points, batch.gold)
+        angular = angular_loss(edges, types, len(self.blueprint.labels["relations"]))
+        loss = self.angular_weight * len(points) * angular
+        if self.distance_weight:
+            loss = loss + self.distance_weight * super().points_loss(points, batch)
+        return loss

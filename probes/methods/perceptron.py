@@ -9,7 +9,7 @@ from probes.core.errors import ProbesError
 from probes.core.parts import Rate
 from probes.data.examples import Batch, Examples
 from probes.data.targets.base import Target
-from probes.decoders.spanning_tree import minimum_spanning_trees
+from probes.decoders.dependency import minimum_spanning_trees
 from probes.methods.base import Blueprint
 from probes.methods.distance import Distance, DistanceProbe
 

@@ -1,33 +1,35 @@
 """Scoring a saved probe: on its own data, on other data, or under an analysis."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from probes.core.errors import ProbesError, suggest
-from probes.core.parts import refuse_enclosed_code
+from probes.core.kinds import refuse_enclosed_code
+from probes.core.parts import build_part
 from probes.data.corpora.base import SPLITS, Dataset, FileDataset
 from probes.data.examples import Examples
 from probes.data.overlap import Seen
 from probes.data.sentence import Corpus, Split
-from probes.data.targets.base import Target
 from probes.methods.base import Blueprint, Probe
-from probes.pipeline.baselines import add_baseline, chain_tree
+from probes.methods.baselines import chain_tree
+from probes.models.loaded import Loaded
+from probes.pipeline.activations import Setup
 from probes.pipeline.experiment import Experiment
 from probes.pipeline.outcome import Outcome, publish, tracked
-from probes.pipeline.setup import Setup
-from probes.runs.folder import check_writable
-from probes.runs.results import INCIDENTAL, PROBE, RESULTS, Results, read_results
+from probes.runs.results import INCIDENTAL, PROBE, RESULTS, Results, check_writable, read_results
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Scored, Scorer
-from probes.scoring.dependency import with_gold_trees
+from probes.scoring.dependency import add_baseline, with_gold_trees
 from probes.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from probes.analyses.base import Analysis
 
 # The rest of a run's settings are baked into its trained weights.
 CHANGEABLE = ("dataset", "model", "target", "decoder", "precision", *INCIDENTAL)
 
-_DATA_PARTS = (Dataset, Target)
 _HUB_SOURCE = ("name", "config", "revision")
 # Dataset settings that leave it the same sentences, or some of them.
 _FILTERS = Dataset.model_fields.keys() - {"kind"}
@@ -52,7 +54,9 @@ def restore_probe(saved: SavedProbe, experiment: Experiment) -> Probe:
     return probe.eval().requires_grad_(False)
 
 
-def changed_experiment(saved: SavedProbe, changes: Mapping[str, Any]) -> Experiment:
+def changed_experiment(
+    saved: SavedProbe, changes: Mapping[str, Any], loaded: Loaded | None = None
+) -> Experiment:
     """The saved settings with `changes` laid over them. A group with a `kind` is replaced whole."""
     config = {key: value for key, value in saved.config.items() if key not in INCIDENTAL}
     for key, change in changes.items():
@@ -75,8 +79,10 @@ def changed_experiment(saved: SavedProbe, changes: Mapping[str, Any]) -> Experim
             f"This probe was trained for target={saved.config['target']['label']}. "
             f"Train another for target={config['target']['label']}."
         )
+    if loaded and not changes.get("precision"):
+        config["precision"] = "auto"
     config["recipe"] = Recipe.parse(config["recipe"], "recipe.")
-    experiment = Experiment.from_config({k: v for k, v in config.items() if v is not None})
+    experiment = Experiment.from_config({k: v for k, v in config.items() if v is not None}, loaded)
     if (changes.get("model") or {}).get("revision"):
         return experiment
     return experiment.model_copy(update={"model": experiment.model.pinned(saved.weights)})
@@ -90,7 +96,15 @@ def _reading_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_model(setup: Setup, saved: SavedProbe) -> None:
-    if (found := setup.weights()) != saved.weights:
+    model = setup.experiment.model
+    if "tensors" in saved.weights and not (model.loaded or "/" in getattr(model, "name", "")):
+        raise ProbesError(
+            "This probe was trained on a model in memory. Pass that model and its tokenizer, or "
+            "save them and name the folder in model.name."
+        )
+    if (found := setup.weights()) != saved.weights and not setup.encoder.holds(
+        saved.weights, saved.config["model"]
+    ):
         name = setup.encoder.name
         if all("stored_width" in weights for weights in (found, saved.weights)):
             shape = "{stored_layers} layers of width {stored_width}".format
@@ -102,7 +116,7 @@ def check_model(setup: Setup, saved: SavedProbe) -> None:
             f"{name} is not the model that this probe was trained on, or has been edited since. "
             "Point model.name at the original, or train the probe again."
         )
-    if setup.experiment.model.pooling != saved.config["model"]["pooling"]:
+    if model.pooling != saved.config["model"]["pooling"]:
         raise ProbesError("model.pooling cannot change after training. Train another probe.")
 
 
@@ -116,15 +130,21 @@ def require_text(experiment: Experiment, purpose: str) -> None:
 
 
 class Evaluation:
-    """A saved probe, ready to be run on its model."""
+    """A saved probe, with the settings of `probes evaluate` checked, ready to be run."""
 
-    def __init__(self, run: Path, changes: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, run: Path, changes: Mapping[str, Any] | None = None, loaded: Loaded | None = None
+    ) -> None:
         self.run, self.saved = run, read_probe(run)
-        self.changes = changes or {}
-        self.experiment = changed_experiment(self.saved, self.changes)
+        self.changes = dict(changes or {})
+        chosen = self.changes.pop("analysis", None)
+        self.analysis: Analysis | None = build_part("analysis", chosen) if chosen else None
+        self.experiment = changed_experiment(self.saved, self.changes, loaded)
         self.probe = restore_probe(self.saved, self.experiment)
         self.setup = Setup(self.experiment, training=False)
         check_model(self.setup, self.saved)
+        if self.analysis:
+            self.analysis.check(self)
 
     def use_dataset(self, dataset: Dataset) -> None:
         """Score and record an analysis's own sentences in place of the saved dataset."""
@@ -137,7 +157,7 @@ class Evaluation:
         return with_gold_trees(corpus.splits["train"], self.experiment.target, corpus.punctuation)
 
     def _training_corpus(self) -> Corpus:
-        parts = {part.group: part.build_part(self.saved.config[part.group]) for part in _DATA_PARTS}
+        parts = {key: build_part(key, self.saved.config[key]) for key in ("dataset", "target")}
         corpus = Setup(self.experiment.model_copy(update=parts), True, self.setup.memo).corpus
         if corpus.splits["train"].digest != self.saved.trained_on["digests"]["train"]:
             self.setup.notes.append("The train data has changed since this probe was trained.")
@@ -166,35 +186,33 @@ class Evaluation:
         scored, own = self.score(), self.saved.trained_on["digests"].values()
         for name, split in self.splits.items():
             if "uuas" in scored[name].metrics and split.digest not in own:
-                add_baseline(scored[name], "chain", chain_tree, split, self.setup)
+                add_baseline(scored[name], "chain", chain_tree, split, self.scorer)
         return Outcome(scored)
 
-    def publish(
-        self,
-        folder: Path,
-        work: Callable[["Evaluation"], Outcome] | None = None,
-        analysis: Mapping[str, Any] | None = None,
-    ) -> Results:
-        """Score the dataset, or do an analysis's `work`, and write a run folder."""
+    def publish(self, folder: Path) -> Results:
+        """Score the dataset, or run the analysis, and write a run folder."""
         if (folder / PROBE).exists():
             raise ProbesError(
                 f"{folder} holds a trained probe, whose results would be overwritten. "
                 "Choose another folder with hydra.run.dir=DIR."
             )
         check_writable(folder)
-        setup, scorer, label = self.setup, self.scorer, (analysis or {}).get("label")
+        setup, scorer, analysis = self.setup, self.scorer, self.analysis
         self._note_changed_data()
-        seen = self._seen()
-        with tracked(setup, setup.resolved(scorer), folder, "evaluate", analysis=label) as tracker:
+        seen, label = self._seen(), analysis.label if analysis else None
+        origin = {key: value for key, value in self.saved.trained_on.items() if key != "seen"}
+        origin |= {"run": str(self.run), "probe": self.saved.name}
+        with tracked(setup, setup.resolved(scorer), folder, "evaluate", analysis=label) as logger:
             started = time.perf_counter()
-            outcome = work(self) if work else self._score_with_baseline()
+            outcome = analysis.run(self) if analysis else self._score_with_baseline()
             elapsed = time.perf_counter() - started - setup.store.extraction_seconds
             outcome.seconds["evaluate"] = elapsed
-            source = {"run": str(self.run), "probe": self.saved.name} | self.saved.trained_on
-            source.pop("seen", None)
-            source["settings"] = self.saved.config["dataset"]
-            outcome.extra |= {"job": "evaluate", "analysis": analysis, "trained_on": source}
-            return publish(setup, scorer, outcome, seen, folder, tracker)
+            outcome.extra |= {
+                "job": "evaluate",
+                "analysis": analysis.model_dump(mode="json") if analysis else None,
+                "trained_on": origin | {"settings": self.saved.config["dataset"]},
+            }
+            return publish(setup, scorer, outcome, seen, folder, logger)
 
     def _note_changed_data(self) -> None:
         before, notes = self.saved.trained_on["digests"], self.setup.notes

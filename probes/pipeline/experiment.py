@@ -5,13 +5,15 @@ from typing import Any, Literal, Self
 
 from pydantic import SerializeAsAny
 
-from probes.controls.base import Control
+from probes.controls import Control
 from probes.core.hardware import Precision
-from probes.core.parts import Natural, Positive, Settings, find_class
+from probes.core.kinds import find
+from probes.core.parts import Natural, Positive, Settings, build_part
 from probes.data.corpora.base import Dataset
-from probes.data.encoders.base import Model
 from probes.data.targets.base import Target
 from probes.methods.base import DEFAULT_RANK, Method, Probe
+from probes.models.base import Model
+from probes.models.loaded import Loaded
 from probes.runs.tracking import Tracking
 from probes.scoring.base import Scorer
 from probes.training.recipe import Recipe
@@ -37,10 +39,12 @@ class Experiment(Settings):
     wandb: Tracking = Tracking()
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
+    def from_config(cls, config: Mapping[str, Any], loaded: Loaded | None = None) -> Self:
         """Build and cross-check every part from a resolved config. Nothing is read or loaded."""
-        bases = (Model, Method, Dataset, Target, Control)
-        parts: dict[str, Any] = {b.group: b.build_part(config.get(b.group, {})) for b in bases}
+        groups = ("model", "probe", "dataset", "target", "control")
+        parts = {group: build_part(group, config.get(group, {})) for group in groups}
+        if loaded:
+            parts["model"] = parts["model"].using(loaded)
         method, target = parts["probe"], parts["target"]
         method.check(target)
         parts["control"].check(method, target)
@@ -53,8 +57,7 @@ class Experiment(Settings):
         return cls.parse({**config, **parts})
 
     def scorer(self, probe: Probe, punctuation: str) -> Scorer:
-        scorer = find_class(Scorer, "probes.scoring", self.probe.scorer(self.target), "scorer")
-        return scorer(probe, punctuation, self.decoder)
+        return find("scorer", self.probe.scorer(self.target))(probe, punctuation, self.decoder)
 
     def names(self) -> dict[str, Any]:
         """The flat keys by which tables and W&B know a run."""

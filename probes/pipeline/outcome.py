@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -15,16 +15,19 @@ from probes.data.overlap import Seen
 from probes.figures.style import render
 from probes.metrics.bootstrap import interval
 from probes.metrics.statistic import Statistic
+from probes.pipeline.activations import Setup
 from probes.pipeline.experiment import Experiment
-from probes.pipeline.setup import Setup
 from probes.pipeline.validity import check_overlap, resample_documents
-from probes.runs.folder import write_run
-from probes.runs.results import CONFIG, FORMAT, PROVENANCE_NOTES, Results
+from probes.runs.results import CONFIG, FORMAT, PROVENANCE_NOTES, Data, Results, write_run
 from probes.runs.statistics import statistic_files
-from probes.runs.tracking import Tracker
 from probes.scoring.base import Scored, Scorer
 
+if TYPE_CHECKING:
+    from probes.callbacks.logger import RunLogger
+
 log = logging.getLogger(__name__)
+
+_LIBRARIES = ("torch", "transformers", "pytorch-lightning")
 
 
 @dataclass
@@ -38,19 +41,29 @@ class Outcome:
 @contextmanager
 def tracked(
     setup: Setup, experiment: Experiment, folder: Path, job: str, **names: Any
-) -> Iterator[Tracker]:
-    tracker, succeeded = Tracker(experiment.wandb, folder), False
-    flat = experiment.names() | {"provenance": setup.corpus.provenance} | names
-    tracker.start(flat, experiment.model_dump(mode="json"), job)
+) -> Iterator["RunLogger | None"]:
+    if (mode := experiment.wandb.chosen_mode()) == "disabled":
+        yield None
+        return
+    from probes.callbacks.logger import RunLogger
+
+    names |= {"provenance": setup.corpus.provenance, "settings": experiment.model_dump(mode="json")}
+    logger = RunLogger(experiment.wandb, mode, folder, experiment.names() | names, job)
+    succeeded = False
     try:
-        yield tracker
+        yield logger
         succeeded = True
     finally:
-        tracker.finish(succeeded)
+        logger.finish(succeeded)
 
 
 def publish(
-    setup: Setup, scorer: Scorer, outcome: Outcome, seen: Seen, folder: Path, tracker: Tracker
+    setup: Setup,
+    scorer: Scorer,
+    outcome: Outcome,
+    seen: Seen,
+    folder: Path,
+    logger: "RunLogger | None",
 ) -> Results:
     """Write the run folder, and only then tell W&B."""
     experiment = setup.resolved(scorer)
@@ -58,13 +71,13 @@ def publish(
         if name in outcome.scored and not experiment.target.splits_itself:
             check_overlap(outcome.scored[name], split, seen)
     results = _results(setup, experiment, scorer, outcome)
-    files: dict[str, str | bytes] = {CONFIG: yaml.safe_dump(results["config"], sort_keys=False)}
-    for split, scored in outcome.scored.items():
-        files |= scored.files | statistic_files(split, scored.metrics)
+    files: dict[str, str | bytes] = {CONFIG: yaml.safe_dump(results.config, sort_keys=False)}
+    for name, scored in outcome.scored.items():
+        files |= scored.files | statistic_files(name, scored.metrics)
     figures = _figures(setup, experiment, outcome.scored) if experiment.figures else {}
-    results = write_run(folder, results, files | outcome.files | figures)
-    images = [folder / name for name in results["files"] if name.endswith(".png")]
-    tracker.log_results(results, images)
+    write_run(folder, results, files | outcome.files | figures)
+    if logger:
+        logger.log_results(results)
     return results
 
 
@@ -76,50 +89,45 @@ def stored_inputs(setup: Setup) -> dict[str, str]:
 
 
 def _results(setup: Setup, experiment: Experiment, scorer: Scorer, outcome: Outcome) -> Results:
-    corpus = setup.corpus
-    metrics, intervals, resampled = {}, {}, {}
-    breakdowns: dict[str, Any] = {}
-    counts, notes = dict(corpus.counts), [*corpus.notes, *setup.notes]
+    corpus, scored = setup.corpus, outcome.scored.items()
+    data = Data(
+        provenance=corpus.provenance,
+        corpus=setup.source.digest,
+        digests={name: split.digest for name, split in corpus.splits.items()},
+        units={name: each.units for name, each in scored},
+        resampled={
+            name: resample_documents(each, corpus.splits.get(name)) for name, each in scored
+        },
+        inputs=stored_inputs(setup),
+    )
+    scores = {f"{name}/{k}": score for name, each in scored for k, score in each.metrics.items()}
+    counts = corpus.counts | {f"{n}/{k}": v for n, each in scored for k, v in each.counts.items()}
     for name, split in corpus.splits.items():
         counts |= {f"{name}/sentences": len(split.sentences), f"{name}/words": split.words}
-    for name, scored in outcome.scored.items():
-        resampled[name] = resample_documents(scored, corpus.splits.get(name))
-        for metric, score in scored.metrics.items():
-            key = f"{name}/{metric}"
-            metrics[key] = score.value() if isinstance(score, Statistic) else score
-            if isinstance(score, Statistic):
-                intervals[key] = interval(score)
-        breakdowns |= {f"{name}/{k}": t.by_stratum() for k, t in sorted(scored.breakdowns.items())}
-        counts |= {f"{name}/{key}": count for key, count in scored.counts.items()}
-        notes += scored.notes
-    if corpus.provenance in PROVENANCE_NOTES:
-        notes.insert(0, PROVENANCE_NOTES[corpus.provenance])
-    libraries = ("torch", "transformers", "pytorch-lightning")
-    return {
-        "format": FORMAT,
-        "run": experiment.names(),
-        "config": experiment.model_dump(mode="json"),
-        "metrics": metrics,
-        "intervals": intervals,
-        "counts": counts | setup.counts,
-        "seconds": {"extract": setup.store.extraction_seconds, "fit": 0.0} | outcome.seconds,
-        "notes": list(dict.fromkeys(notes)),
-        "conventions": scorer.conventions(),
-        "data": {
-            "provenance": corpus.provenance,
-            "corpus": setup.source.digest,
-            "digests": {name: split.digest for name, split in corpus.splits.items()},
-            "units": {name: scored.units for name, scored in outcome.scored.items()},
-            "resampled": resampled,
-            "inputs": stored_inputs(setup),
+    notes = [PROVENANCE_NOTES.get(corpus.provenance), *corpus.notes, *setup.notes]
+    notes += [note for _, each in scored for note in each.notes]
+    return Results(
+        format=FORMAT,
+        run=experiment.names(),
+        config=experiment.model_dump(mode="json"),
+        metrics={k: s.value() if isinstance(s, Statistic) else s for k, s in scores.items()},
+        intervals={k: interval(s) for k, s in scores.items() if isinstance(s, Statistic)},
+        breakdowns={
+            f"{name}/{key}": tally.by_stratum()
+            for name, each in scored
+            for key, tally in sorted(each.breakdowns.items())
         },
-        "probe": scorer.probe.facts(),
-        "weights": setup.weights(),
-        "parameters": setup.encoder.parameters() if setup.layers else None,
-        "breakdowns": breakdowns,
-        "versions": {"geometric-probes": probes.__version__} | {n: version(n) for n in libraries},
+        counts=counts | setup.counts,
+        notes=list(dict.fromkeys(filter(None, notes))),
+        seconds={"extract": setup.store.extraction_seconds, "fit": 0.0} | outcome.seconds,
+        conventions=scorer.conventions(),
+        data=data,
+        probe=dict(scorer.probe.facts()),
+        weights=setup.weights(),
+        parameters=setup.encoder.parameters() if setup.layers else None,
+        versions={"geometric-probes": probes.__version__} | {n: version(n) for n in _LIBRARIES},
         **outcome.extra,
-    }
+    )
 
 
 def _figures(

@@ -1,82 +1,95 @@
 """One fit, from settings to a run folder."""
 
-import logging
 import time
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from probes.core.files import digest
+from probes.data.examples import Examples
 from probes.data.overlap import Seen
 from probes.methods.base import Probe
+from probes.models.loaded import Loaded
+from probes.pipeline.activations import Memo, Setup
 from probes.pipeline.experiment import Experiment
 from probes.pipeline.outcome import Outcome, publish, stored_inputs, tracked
-from probes.pipeline.setup import Memo, Setup
-from probes.runs.folder import check_writable
-from probes.runs.results import INCIDENTAL, PROBE, Results
+from probes.runs.results import INCIDENTAL, PROBE, Results, check_writable
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Scorer
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from probes.callbacks.logger import RunLogger
 
 
 class Training:
     """Making one checks every setting and reads the corpus; `run` does the long work."""
 
-    def __init__(self, experiment: Experiment, memo: Memo | None = None) -> None:
-        self.setup = setup = Setup(experiment, training=True, memo=memo)
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
         self.probe: Probe = setup.new_probe()
         self.scorer: Scorer = setup.scorer(self.probe)
-        self.experiment = setup.resolved(self.scorer)
+        self.planned = setup.resolved(self.scorer, with_precision=False)
         if setup.layers:
-            setup.notes += experiment.probe.idle_settings(self.probe.blueprint)
+            setup.notes += self.planned.probe.idle_settings(self.probe.blueprint)
+
+    @classmethod
+    def of(
+        cls, config: Mapping[str, Any], loaded: Loaded | None = None, memo: Memo | None = None
+    ) -> Self:
+        return cls(Setup(Experiment.from_config(config, loaded), True, memo))
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        return self.setup.resolved(self.scorer)
 
     @property
     def settings_digest(self) -> str:
         """Names the settings that matter, with the hardware's own choices left open."""
-        chosen = self.experiment.model_copy(update={"precision": self.setup.experiment.precision})
         # Defaults are left out, so that a setting added by a later version changes no name.
-        settings = chosen.model_dump(mode="json", exclude=set(INCIDENTAL), exclude_defaults=True)
+        settings = self.planned.model_dump(
+            mode="json", exclude=set(INCIDENTAL), exclude_defaults=True
+        )
         return digest(settings)
 
     @property
     def identity(self) -> str:
         """The same for two fits only if their settings, data and model are the same."""
         setup, splits = self.setup, self.setup.corpus.splits.values()
-        inputs = [setup.encoder.fingerprint(split) for split in splits] if setup.layers else []
+        inputs = [setup.unchecked.fingerprint(split) for split in splits] if setup.layers else []
         return digest([self.settings_digest, [s.digest for s in splits], inputs, setup.weights()])
 
-    def run(self, folder: Path) -> Results:
-        setup, probe, experiment = self.setup, self.probe, self.experiment
-        check_writable(folder)
-        splits = setup.corpus.splits
-        found = setup.examples(list(splits.values()), probe.blueprint.labels)
-        examples = dict(zip(splits, found, strict=True))
-        train = examples.pop("train")
+    def examples(self) -> dict[str, Examples]:
+        splits = self.setup.corpus.splits
+        found = self.setup.examples(list(splits.values()), self.probe.blueprint.labels)
+        return dict(zip(splits, found, strict=True))
+
+    def fit(self, examples: dict[str, Examples], logger: "RunLogger | None" = None) -> float:
+        """Train the probe and tune its decoder. Returns the seconds that training took."""
         # Lightning takes seconds to import, which a mistake in the settings should not cost.
         from probes.training.fit import fit
 
-        with tracked(setup, experiment, folder, "train") as tracker:
-            started = time.perf_counter()
-            if list(probe.parameters()):
-                fit(
-                    probe,
-                    train,
-                    examples["dev"],
-                    experiment.recipe,
-                    setup.hardware,
-                    experiment.seed,
-                    experiment.data_mode,
-                    tracker.log,
-                )
-            fitted = time.perf_counter()
-            self.scorer.tune(examples["dev"])
-            outcome = Outcome({name: self.scorer.score(each) for name, each in examples.items()})
-            outcome.seconds = {"fit": fitted - started, "evaluate": time.perf_counter() - fitted}
-            seen = Seen.of(splits)
-            outcome.files[PROBE] = self._saved(seen).to_bytes()
-            outcome.extra = {"job": "train", "identity": self.identity}
-            return publish(setup, self.scorer, outcome, seen, folder, tracker)
+        e, train, dev = self.experiment, examples["train"], examples["dev"]
+        started = time.perf_counter()
+        if list(self.probe.parameters()):
+            fit(self.probe, train, dev, e.recipe, self.setup.hardware, e.seed, e.data_mode, logger)
+        seconds = time.perf_counter() - started
+        self.scorer.tune(dev)
+        return seconds
 
-    def _saved(self, seen: Seen) -> SavedProbe:
+    def run(self, folder: Path) -> Results:
+        check_writable(folder)
+        setup, examples = self.setup, self.examples()
+        with tracked(setup, self.experiment, folder, "train") as logger:
+            seconds = {"fit": self.fit(examples, logger)}
+            started, seen = time.perf_counter(), Seen.of(setup.corpus.splits)
+            scored = {n: self.scorer.score(each) for n, each in examples.items() if n != "train"}
+            seconds["evaluate"] = time.perf_counter() - started
+            about = {"job": "train", "identity": self.identity}
+            outcome = Outcome(scored, seconds, {PROBE: self.saved(seen).to_bytes()}, about)
+            return publish(setup, self.scorer, outcome, seen, folder, logger)
+
+    def saved(self, seen: Seen) -> SavedProbe:
         blueprint, corpus = self.probe.blueprint, self.setup.corpus
         return SavedProbe(
             tensors=self.probe.state_dict(),

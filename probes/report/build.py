@@ -1,10 +1,10 @@
 """Writing a report folder from the runs under a folder."""
 
 import base64
-import importlib
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -13,37 +13,55 @@ import jinja2
 import probes
 from probes.core.errors import ProbesError
 from probes.core.files import write_atomically
-from probes.core.parts import module_names
+from probes.core.kinds import find, refuse_enclosed_code
 from probes.figures.style import render
 from probes.report import formats
-from probes.report.blocks import Chart, Section, Table
+from probes.report.blocks import Chart, Report, Section, Table, as_cell
+from probes.report.breakdowns import breakdowns_sections
 from probes.report.comparison import leaks, mismatches
-from probes.report.runs import Run, find_runs
+from probes.report.contrasts import decoders_sections, scores_section, selectivity_sections
+from probes.report.curves import curves_sections
+from probes.report.emergence import emergence_sections
+from probes.report.models import model_size_sections, targets_sections
+from probes.report.runs import Run, find_runs, group_by
+from probes.report.summary import all_runs_sections, best_layers_sections
+from probes.report.transfer import transfer_sections
 
-_SECTIONS = "probes.report.sections"
 _MANIFEST = ".files.json"  # what the last report wrote, so that none of it is left stale
 
 
-@dataclass(frozen=True)
-class Report:
-    folder: Path
-    sections: list[Section]
-    warnings: list[str]
+def analysis_sections(runs: Sequence[Run]) -> Iterator[Section]:
+    """What each analysis makes of its own runs."""
+    analysed = (run for run in runs if run.results.analysis)
+    for kind, own in group_by(analysed, lambda run: (run.results.analysis or {})["kind"]).items():
+        try:
+            for run in own:
+                refuse_enclosed_code(kind, run.folder)
+            analysis = find("analysis", kind)
+        except ProbesError as error:
+            yield replace(scores_section(own), warnings=[f"Only its scores are shown: {error}"])
+        else:
+            yield from analysis.sections(own)
 
-    def headline_tables(self) -> list[Table]:
-        blocks = (block for section in self.sections for block in section.blocks)
-        return [b for b in blocks if isinstance(b, Table) and re.fullmatch(r"table(_\d+)?", b.name)]
+
+SECTIONS: Sequence[Callable[[Sequence[Run]], Iterable[Section]]] = (
+    best_layers_sections,
+    curves_sections,
+    breakdowns_sections,
+    decoders_sections,
+    targets_sections,
+    emergence_sections,
+    model_size_sections,
+    selectivity_sections,
+    analysis_sections,
+    transfer_sections,
+    all_runs_sections,
+)
 
 
 def build_report(root: Path, folder: Path | None = None) -> Report:
-    if not root.is_dir():
-        raise ProbesError(f"{root}: no such folder. Name the folder of a sweep or of some runs.")
     runs, warnings = find_runs(root)
-    if not runs:
-        reason = warnings[0] if warnings else "Name the folder of a sweep or of some runs."
-        raise ProbesError(f"{root}: no finished run under this folder. {reason}")
-    modules = [importlib.import_module(f"{_SECTIONS}.{name}") for name in module_names(_SECTIONS)]
-    sections = [s for m in sorted(modules, key=lambda m: m.ORDER) for s in m.sections(runs)]
+    sections = [section for build in SECTIONS for section in build(runs)]
     warnings += leaks(runs)
     warnings += mismatches(runs) + [text for section in sections for text in section.warnings]
     files: dict[str, str | bytes] = {"runs.csv": formats.runs_csv(runs, root)}
@@ -82,7 +100,7 @@ def _page(
         "table": lambda block: isinstance(block, Table),
         "chart": lambda block: isinstance(block, Chart),
     }
-    environment.filters |= {"cell": formats.as_cell, "image": lambda chart: images[id(chart)]}
+    environment.filters |= {"cell": as_cell, "image": lambda chart: images[id(chart)]}
     template = resources.files("probes.report").joinpath("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         title=title,

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from probes.metrics.names import DISPLAY_NAMES
-from probes.report.runs import Run, group_by, mean_score, same_except
+from probes.controls import Control
+from probes.core.kinds import KINDS, find
+from probes.metrics.names import DISPLAY_NAMES, display_name
+from probes.report.runs import Estimate, Run, estimate, group_by, mean_score, same_except
 from probes.runs.results import PROVENANCE_NOTES
 
 AXES = ("layer", "rank", "seed")
-# In the order of Hewitt and Manning's table.
-BASELINES = ("linear", "embeddings", "decay", "projection", "random_init")
-# A control task is scored against other trees, so it is no baseline to put beside a real score.
-OWN_GOLD = ("control_task",)
 REFERENCES = tuple(
     f"{name}_parseval_f1" for name in ("right_branching", "left_branching", "ceiling")
 )
@@ -22,6 +20,22 @@ _MINOR = {"loss", "type_acc_balanced", "tree_uas"} | {
     f"{kind}_{part}" for kind in ("parseval", "labelled") for part in ("precision", "recall")
 }
 HEADLINES = ("uuas", "parseval_f1", "labelled_f1", "spearman", "accuracy", "nspr")
+
+_NOT_IN_NAMES = ("model", "layer", "seed", "control", "decoder")
+
+
+def control_of(run: Run) -> type[Control]:
+    """The class of a run's control. Of a plugin's nothing is known, as its code is not loaded."""
+    kind = run.results.config.get("control", {}).get("kind", run["control"])
+    return find("control", kind) if kind in KINDS["control"] else Control
+
+
+def headline(runs: Sequence[Run]) -> str:
+    """The metric by which the best layer and rank of these runs are picked."""
+    order = HEADLINES if runs[0]["probe.angular_weight"] is None else ("las", *HEADLINES)
+    held = [m for m in order if any(f"dev/{m}" in run.results.metrics for run in runs)]
+    defined = (m for m in held if any(run.metric(f"dev/{m}") is not None for run in runs))
+    return next(defined, "loss")
 
 
 @dataclass(frozen=True)
@@ -38,10 +52,7 @@ class Series:
     @property
     def primary(self) -> str:
         """The metric by which its best layer and rank are picked."""
-        runs = self.runs
-        order = HEADLINES if runs[0]["probe.angular_weight"] is None else ("las", *HEADLINES)
-        defined = (m for m in order if any(run.metric(f"dev/{m}") is not None for run in runs))
-        return next(defined, "loss")
+        return headline(self.runs)
 
     def cells(self) -> dict[tuple[int, int], list[Run]]:
         """The seeds of each layer and rank."""
@@ -74,7 +85,7 @@ class Group:
 
     def metrics(self) -> list[str]:
         """The headline metrics that any of its runs has, in the order of a table's columns."""
-        found = {key.partition("/")[2] for run in self.runs for key in run.results["metrics"]}
+        found = {key.partition("/")[2] for run in self.runs for key in run.results.metrics}
         minor = _MINOR if "las" in found else {*_MINOR, "uas"}
         return [name for name in DISPLAY_NAMES if name in found - minor]
 
@@ -85,8 +96,8 @@ class Group:
 
 def comparable_fits(runs: Iterable[Run]) -> list[Run]:
     """Fits scored against the corpus's own structure. The same fit in two folders counts once."""
-    fits = (run for run in runs if run.is_fit and run["control"] not in OWN_GOLD)
-    return list({run.results["identity"]: run for run in fits}.values())
+    fits = (run for run in runs if run.is_fit and not control_of(run).own_gold)
+    return list({run.results.identity: run for run in fits}.values())
 
 
 def groups(runs: Sequence[Run]) -> list[Group]:
@@ -106,7 +117,7 @@ def groups(runs: Sequence[Run]) -> list[Group]:
 
 def leaks(runs: Sequence[Run]) -> list[str]:
     """The notes on scores of seen data, once each, without each run's own figures."""
-    notes = (note for run in runs for note in run.results["notes"] if " overlap: " in note)
+    notes = (note for run in runs for note in run.results.notes if " overlap: " in note)
     return list(dict.fromkeys(note.partition(" On the ")[0] for note in notes))
 
 
@@ -114,7 +125,7 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
     """Warnings about runs whose scores cannot be compared."""
     fits = [run for run in runs if run.is_fit]
     warnings = []
-    by_data = group_by(fits, lambda run: run.results["data"]["corpus"])
+    by_data = group_by(fits, lambda run: run.results.data.corpus)
     if len(by_data) > 1:
         described = "; ".join(
             f"{len(members)} on {members[0]['dataset']} for {members[0]['target']}, "
@@ -125,15 +136,13 @@ def mismatches(runs: Sequence[Run]) -> list[str]:
             f"These runs differ in data or in the items taken from it ({described}). "
             "Compare only within a table."
         )
-    for members in by_data.values():
-        drawn = {run.results["data"].get("resampled", {}).get("dev") for run in members}
-        if drawn >= {"document", None}:
-            warnings.append(
-                f"Some runs on {members[0]['dataset']} were stored with intervals over sentences, "
-                "which are narrower than the others' over documents. Fit or evaluate them again."
-            )
-    for name in sorted({name for run in runs for name in run.results["conventions"]}):
-        values = {str(c[name]) for run in runs if name in (c := run.results["conventions"])}
+    if old := [r for r in runs if not r.results.data.resampled and r.provenance != "synthetic"]:
+        warnings.append(
+            f"{len(old)} runs, such as {old[0].folder.name}, were stored with intervals over "
+            "sentences, which are too narrow if the corpus has documents. Evaluate them again."
+        )
+    for name in sorted({name for run in runs for name in run.results.conventions}):
+        values = {str(c[name]) for run in runs if name in (c := run.results.conventions)}
         if len(values) > 1:
             warnings.append(
                 f"These runs differ in the metric convention {name} "
@@ -164,9 +173,7 @@ def shown(value: Any) -> str:
 
 def _data_key(run: Run) -> str:
     results = run.results
-    return json.dumps(
-        [results["data"]["corpus"], results["conventions"], results["config"]["target"]]
-    )
+    return json.dumps([results.data.corpus, results.conventions, results.config["target"]])
 
 
 def _tell_apart(run: Run, twins: Sequence[Run]) -> str:
@@ -200,6 +207,60 @@ def _usually_off(run: Run, key: str, variants: Sequence[Run]) -> bool:
 
 def _place(series: Series) -> tuple[Any, ...]:
     run = series.runs[0]
-    control = BASELINES.index(run["control"]) if run["control"] in BASELINES else len(BASELINES)
+    control = [*KINDS["control"], run["control"]].index(run["control"])
     numbers = [v for k, v in run.settings.items() if k not in AXES and type(v) in (int, float)]
     return not series.is_baseline, control, run["model"], run["probe"], numbers, series.name
+
+
+@dataclass(frozen=True)
+class Best:
+    """The layer that is best on dev, with its score on test (on dev if there is no test)."""
+
+    layer: int
+    score: Estimate
+    runs: Sequence[Run]  # its seeds
+
+
+def reported_key(run: Run) -> str:
+    name = headline([run])
+    return f"test/{name}" if f"test/{name}" in run.results.metrics else f"dev/{name}"
+
+
+def scored_fits(runs: Iterable[Run]) -> list[Run]:
+    return [
+        run
+        for run in comparable_fits(runs)
+        if any(f"dev/{m}" in run.results.metrics for m in HEADLINES)
+    ]
+
+
+def best_layer(runs: Sequence[Run]) -> Best | None:
+    """Of runs that differ only in layer and seed. None if no layer has a defined score."""
+    seeds = Series("", runs).best()
+    score = estimate(seeds, reported_key(seeds[0])) if headline(seeds) != "loss" else None
+    return Best(seeds[0]["layer"], score, seeds) if score else None
+
+
+def across_models(run: Run) -> str:
+    """A key shared by runs of one experiment on any model, at any layer and seed."""
+    return json.dumps([same_except(run, "model", "layer", "seed"), run["model.pooling"]])
+
+
+def series_names(samples: Sequence[Run]) -> list[str]:
+    """A distinct name for each series, from one run of each: its target, and what else differs."""
+    names = []
+    for run in samples:
+        rivals = [other for other in samples if other["target"] == run["target"]]
+        keys = [key for key in varying_keys(rivals) if key.split(".")[0] not in _NOT_IN_NAMES]
+        parts = [run["target"], *(f"{key}={shown(run[key])}" for key in keys)]
+        if run["control"] != "none":
+            parts.append(f"control={run['control']}")
+        if run.provenance != "gold":
+            parts.append(f"{run.provenance} data")
+        names.append(", ".join(parts))
+    return [f"{n} ({i + 1})" if names.count(n) > 1 else n for i, n in enumerate(names)]
+
+
+def score_label(run: Run) -> str:
+    split, _, metric = reported_key(run).partition("/")
+    return f"{display_name(metric)}, {split}"

@@ -1,23 +1,17 @@
 """Tables as Markdown, LaTeX and CSV, in which a user's text stays text."""
 
-import csv
-import io
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from probes.core.files import csv_text
-from probes.figures.latex import latex_text
-from probes.report.blocks import Cell, Table
+from probes.core.files import to_csv
+from probes.figures.style import latex_text
+from probes.report.blocks import Cell, Table, as_cell
 from probes.report.comparison import varying_keys
 from probes.report.runs import Run
 
 _LEADING_COLUMNS = ("model", "layer", "probe", "rank", "seed", "dataset", "target", "control")
-
-
-def as_cell(value: str | Cell) -> Cell:
-    return value if isinstance(value, Cell) else Cell(value)
 
 
 def _markdown_text(text: str) -> str:
@@ -58,22 +52,23 @@ def latex(table: Table) -> str:
     return "\n".join([*lines, rf"\caption{{{latex_text(table.caption)}}}", r"\end{table*}", ""])
 
 
-def runs_csv(runs: Sequence[Run], root: Path) -> str:
-    """A row for each run. Scores are fractions, and an undefined one is an empty cell."""
+def run_rows(runs: Sequence[Run], root: Path) -> list[dict[str, Any]]:
+    """A row for each run. Scores are fractions, and an undefined one is None."""
     keys = list(dict.fromkeys([*_LEADING_COLUMNS, *varying_keys(runs)]))
-    metrics = list(dict.fromkeys(key for run in runs for key in run.results["metrics"]))
-    bounded = list(dict.fromkeys(key for run in runs for key in run.results["intervals"]))
-    bounds = [f"{key}_{end}" for key in bounded for end in ("low", "high")]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_safe, [*keys, "provenance", *metrics, *bounds, "job", "folder"]))
+    metrics = list(dict.fromkeys(key for run in runs for key in run.results.metrics))
+    bounded = list(dict.fromkeys(key for run in runs for key in run.results.intervals))
+    rows = []
     for run in runs:
-        row = [run[key] for key in keys] + [run.provenance] + [run.metric(key) for key in metrics]
-        row += [end for key in bounded for end in run.results["intervals"].get(key) or (None, None)]
-        row += [run.results["job"], run.folder.relative_to(root).as_posix()]
-        writer.writerow(map(_safe, row))
-    return text.getvalue()
+        row = {key: run[key] for key in keys} | {"provenance": run.provenance}
+        row |= {key: run.metric(key) for key in metrics}
+        for key in bounded:
+            row[f"{key}_low"], row[f"{key}_high"] = run.results.intervals.get(key) or (None, None)
+        rows.append(
+            row | {"job": run.results.job, "folder": run.folder.relative_to(root).as_posix()}
+        )
+    return rows
 
 
-def _safe(value: Any) -> Any:
-    return csv_text(value) if isinstance(value, str) else value
+def runs_csv(runs: Sequence[Run], root: Path) -> str:
+    rows = run_rows(runs, root)
+    return to_csv(rows[0], (row.values() for row in rows))

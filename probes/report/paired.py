@@ -2,22 +2,22 @@
 
 from probes.core.errors import ProbesError
 from probes.metrics.bootstrap import Comparison, compare
-from probes.metrics.names import display_name, format_interval, format_score
-from probes.report.blocks import Cell, Table
+from probes.metrics.names import display_name, format_score
+from probes.report.blocks import Cell, Table, score_with_interval
 from probes.report.runs import Run
 
 
 def compare_runs(first: Run, second: Run) -> dict[str, Comparison]:
     """Every metric that both have, on every split that holds the same sentences in both."""
     both = f"{first.folder.name} and {second.folder.name}"
-    if first.results["conventions"] != second.results["conventions"]:
+    if first.results.conventions != second.results.conventions:
         raise ProbesError(
-            f"{both} were scored under different conventions ({first.results['conventions']} and "
-            f"{second.results['conventions']}). Score one again with `probes evaluate`."
+            f"{both} were scored under different conventions ({first.results.conventions} and "
+            f"{second.results.conventions}). Score one again with `probes evaluate`."
         )
-    ours, theirs = (run.results["data"]["digests"] for run in (first, second))
+    ours, theirs = (run.results.data.digests for run in (first, second))
     shared = {
-        split for split in first.results["data"]["units"] if ours.get(split, 0) == theirs.get(split)
+        split for split in first.results.data.units if ours.get(split, 0) == theirs.get(split)
     }
     if not shared and _only_relabelled(first, second):
         raise ProbesError(
@@ -31,7 +31,7 @@ def compare_runs(first: Run, second: Run) -> dict[str, Comparison]:
             "Score one on the other's dataset with `probes evaluate`."
         )
     found = {}
-    for key in first.results["metrics"]:
+    for key in first.results.metrics:
         if key.partition("/")[0] in shared:
             one, other = first.statistic(key), second.statistic(key)
             if one and other and (comparison := compare([one], [other])):
@@ -42,7 +42,7 @@ def compare_runs(first: Run, second: Run) -> dict[str, Comparison]:
 
 
 def _only_relabelled(first: Run, second: Run) -> bool:
-    same_corpus = first.results["data"]["corpus"] == second.results["data"]["corpus"]
+    same_corpus = first.results.data.corpus == second.results.data.corpus
     same_target = first["target"] == second["target"]
     return same_corpus and same_target and first["control"] != second["control"]
 
@@ -52,9 +52,7 @@ def comparison_table(first: Run, second: Run, found: dict[str, Comparison]) -> T
     for key, result in found.items():
         split, _, metric = key.partition("/")
         scores = [format_score(metric, run.metric(key)) for run in (first, second)]
-        gain = Cell(
-            format_score(metric, result.difference), format_interval(metric, result.interval)
-        )
+        gain = score_with_interval(metric, result.difference, result.interval)
         rows.append([split, display_name(metric), *scores, gain, f"{result.p_value:.3f}"])
     caption = "First minus second, with a 95% interval and a two-sided p, by paired bootstrap."
     if first.provenance != "gold":

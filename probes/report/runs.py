@@ -35,31 +35,26 @@ class Run:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """Every setting that can change a score, under the key that is typed to set it."""
-        config = {k: v for k, v in self.results["config"].items() if k not in INCIDENTAL}
+        config = {k: v for k, v in self.results.config.items() if k not in INCIDENTAL}
+        config["analysis"] = analysis = self.results.analysis or {}
         flat = {k: v for k, v in _flatten(config).items() if not k.endswith((".label", ".kind"))}
-        analysis = self.results.get("analysis") or {}
         named = {"analysis": analysis.get("label"), **self.renamed}
-        return dict(self.results["run"] | flat | named)
+        return dict(self.results.run | flat | named)
 
     def with_names(self, **names: str) -> "Run":
         return replace(self, renamed={**self.renamed, **names})
 
     @property
-    def trained_on(self) -> dict[str, Any]:
-        return dict(self.results["data" if self.is_fit else "trained_on"])
-
-    @property
     def is_fit(self) -> bool:
         """False for the evaluation of a saved probe."""
-        return bool(self.results["job"] == "train")
+        return self.results.job == "train"
 
     @property
     def provenance(self) -> str:
-        return str(self.results["data"]["provenance"])
+        return self.results.data.provenance
 
     def metric(self, key: str) -> float | None:
-        value: float | None = self.results["metrics"].get(key)
-        return value
+        return self.results.metrics.get(key)
 
     def statistic(self, key: str) -> Statistic | None:
         """A metric such as "dev/uuas" in the form that can be resampled, if it has one."""
@@ -88,6 +83,8 @@ class Estimate:
 
 def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
     """Every readable run under `folder`, and a message for each one that is not."""
+    if not folder.is_dir():
+        raise ProbesError(f"{folder}: no such folder. Name the folder of a sweep or of some runs.")
     runs, problems = [], []
     for path in sorted(folder.rglob(RESULTS)):
         if not any(part.startswith(".") for part in path.relative_to(folder).parts):
@@ -95,8 +92,10 @@ def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
                 runs.append(Run(path.parent, read_results(path.parent)))
             except ProbesError as error:
                 problems.append(f"Left out: {error}")
-    runs = _one_precision(runs)
-    marked = _mark_versions(runs)
+    if not runs:
+        reason = problems[0] if problems else "Name the folder of a sweep or of some runs."
+        raise ProbesError(f"{folder}: no finished run under this folder. {reason}")
+    marked = _mark_versions(_one_precision(runs))
     if stale := sorted({run["model"] for run in marked if "model" in run.renamed}):
         problems.append(
             "A model or its stored vectors changed between runs, so each version is shown apart "
@@ -112,15 +111,15 @@ def _mark_versions(runs: list[Run]) -> list[Run]:
         return digest({k: v for k, v in run.settings.items() if k.split(".")[0] == "model"})
 
     def weights(run: Run) -> str:
-        return digest({k: v for k, v in run.results["weights"].items() if k != "random_seed"})
+        return digest({k: v for k, v in run.results.weights.items() if k != "random_seed"})
 
     def source(run: Run) -> str:
-        return digest([model(run), run.results["data"]["corpus"], run.trained_on["digests"]])
+        return digest([model(run), run.results.data.corpus, run.results.origin.digests])
 
     def files(run: Run) -> str:
-        return digest([run.results["data"].get("inputs") or {}, run.trained_on.get("inputs") or {}])
+        return digest([run.results.data.inputs or {}, run.results.origin.inputs or {}])
 
-    read = [run for run in runs if run.results["weights"]]
+    read = [run for run in runs if run.results.weights]
     by_model = group_by(read, lambda run: (model(run), run["control"])).values()
     edited = {model(some[0]) for some in by_model if len(set(map(weights, some))) > 1}
     marks = {run: weights(run)[:6] for run in read if model(run) in edited}
@@ -153,7 +152,7 @@ def same_except(run: Run, *free: str) -> str:
     Naming a group, such as "model", frees all its settings too.
     """
     kept = {k: v for k, v in run.settings.items() if k not in free and k.split(".")[0] not in free}
-    data = [run.results["data"]["corpus"], None if run.is_fit else run.trained_on["digests"]]
+    data = [run.results.data.corpus, None if run.is_fit else run.results.origin.digests]
     return json.dumps([kept, None if "dataset" in free else data], sort_keys=True)
 
 
@@ -173,16 +172,16 @@ def estimate(runs: Sequence[Run], key: str) -> Estimate | None:
     mean = mean_score(runs, key)
     if mean is None:
         return None
-    stored = [run.results["intervals"].get(key) for run in runs]
+    stored = [run.results.intervals.get(key) for run in runs]
     if len(runs) == 1:
-        return Estimate(mean, (stored[0][0], stored[0][1]) if stored[0] else None, None, 1)
+        return Estimate(mean, stored[0], None, 1)
     bounds = None
     if statistics := seed_statistics(runs, key):
         bounds = interval(*statistics)
     elif all(stored):  # with no units in common, the seeds' own intervals are averaged
-        low, high = np.mean(stored, axis=0)
+        low, high = np.array(stored).mean(0)
         bounds = (float(low), float(high))
-    spread = float(np.std([run.results["metrics"][key] for run in runs], ddof=1))
+    spread = float(np.array([run.metric(key) for run in runs]).std(ddof=1))
     return Estimate(mean, bounds, spread, len(runs))
 
 

@@ -1,16 +1,19 @@
-"""Reading `results.json`. Needs no torch."""
+"""A run folder: what `results.json` holds, reading it, and writing it whole. Needs no torch."""
 
 import json
+import shutil
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
 
 from probes.core.errors import ProbesError, file_error
-from probes.core.files import file_checksum
+from probes.core.files import file_checksum, to_json, write_atomically
 
 FORMAT = 1
 RESULTS, PROBE, CONFIG = "results.json", "probe.safetensors", "config.yaml"
-
-Results = dict[str, Any]
 
 # Settings that change where and how fast a fit runs, and what is drawn, but not its scores.
 INCIDENTAL = ("device", "data_mode", "data_dir", "cache_dir", "figures", "wandb")
@@ -20,8 +23,66 @@ PROVENANCE_NOTES = {
     "automatic": "Scored against automatic annotation, not gold.",
 }
 
+_STAGING = ".staging-"
 
-_MAPPINGS = ("run", "config", "metrics", "intervals", "counts", "conventions", "data", "files")
+
+class _Stored(BaseModel):
+    # Keys of a plugin's own are kept. A key that was not set is not written.
+    model_config = ConfigDict(extra="allow")
+
+
+class Data(_Stored):
+    """What was scored. Each dict is by split."""
+
+    provenance: str
+    corpus: str  # a digest of all splits, before any control changed them
+    digests: dict[str, str]
+    units: dict[str, int] = {}
+    resampled: dict[str, str] = {}  # what the intervals draw, such as "document"
+    inputs: dict[str, str] | None = None  # names the audio or HDF5 files
+
+
+class Origin(_Stored):
+    """The data that a probe was trained on, and for an evaluation, which probe it was."""
+
+    dataset: str
+    provenance: str
+    digests: dict[str, str]
+    inputs: dict[str, str] | None = None
+    settings: dict[str, Any] = {}  # of the dataset
+    run: str = ""
+    probe: str = ""
+
+
+class Results(_Stored):
+    """docs/formats.md describes each key. Scores and counts have names such as "dev/uuas"."""
+
+    format: int
+    job: Literal["train", "evaluate"]
+    run: dict[str, Any]
+    config: dict[str, Any]
+    metrics: dict[str, float | None]
+    intervals: dict[str, tuple[float, float] | None] = {}
+    breakdowns: dict[str, dict[str, dict[str, float]]] = {}
+    counts: dict[str, int] = {}
+    notes: list[str] = []
+    seconds: dict[str, float] = {}
+    conventions: dict[str, Any] = {}
+    data: Data
+    probe: dict[str, float | None] = {}
+    weights: dict[str, Any] = {}
+    parameters: int | None = None
+    identity: str | None = None
+    trained_on: Origin | None = None
+    analysis: dict[str, Any] | None = None
+    versions: dict[str, str] = {}
+    files: dict[str, str] = {}
+
+    @property
+    def origin(self) -> Origin:
+        """That of an evaluation's probe, or a fit's own."""
+        own = {"dataset": self.run["dataset"], "settings": self.config.get("dataset", {})}
+        return self.trained_on or Origin.model_validate(dict(self.data) | own)
 
 
 class NewerFormatError(ProbesError):
@@ -45,14 +106,63 @@ def read_results(folder: Path) -> Results:
     try:
         results = json.loads(path.read_bytes())
         check_format(path, results.get("format"), FORMAT)
-        if not all(isinstance(results[key], dict) for key in _MAPPINGS):
-            raise ValueError
-    except (ValueError, AttributeError, KeyError):
+        return Results.model_validate(results)
+    except (ValueError, AttributeError):
         raise file_error(path, None, "is damaged. Restore it, or run the fit again.") from None
-    return dict(results)
 
 
 def is_intact(folder: Path, results: Results, name: str) -> bool:
     """Whether one of a run's files is as that run wrote it."""
     path = folder / name
-    return path.is_file() and file_checksum(path) == results["files"].get(name)
+    return path.is_file() and file_checksum(path) == results.files.get(name)
+
+
+def check_writable(folder: Path) -> None:
+    """Find out before the work is done."""
+    _earlier_files(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise _cannot_write(folder, error) from None
+
+
+def write_run(folder: Path, results: Results, files: Mapping[str, str | bytes]) -> None:
+    """Write everything aside first, so that a failure leaves an earlier run there whole."""
+    try:
+        for stale in folder.glob(f"{_STAGING}*"):
+            shutil.rmtree(stale, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as name:
+            staging = Path(name)
+            for path, content in files.items():
+                write_atomically(staging / path, content)
+            results.files = {path: file_checksum(staging / path) for path in files}
+            write_atomically(staging / RESULTS, to_json(results.model_dump(exclude_unset=True)))
+            _remove_earlier_run(folder)
+            for path in (*files, RESULTS):
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (staging / path).replace(folder / path)
+    except OSError as error:
+        raise _cannot_write(folder, error) from None
+
+
+def _earlier_files(folder: Path) -> list[str]:
+    try:
+        return list(read_results(folder).files)
+    except NewerFormatError:
+        raise
+    except ProbesError:  # no run, or a damaged one
+        return []
+
+
+def _remove_earlier_run(folder: Path) -> None:
+    for name in (RESULTS, *_earlier_files(folder)):
+        if (folder / name).resolve().is_relative_to(folder.resolve()):
+            (folder / name).unlink(missing_ok=True)
+
+
+def _cannot_write(folder: Path, error: OSError) -> ProbesError:
+    return ProbesError(
+        f"Could not write the run to {folder} ({error.strerror or error}). "
+        "Free some room, or choose another folder with hydra.run.dir=DIR."
+    )

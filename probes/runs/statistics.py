@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from probes.core.errors import file_error
-from probes.core.files import csv_text
-from probes.metrics.pair_spearman import PairSpearman
-from probes.metrics.statistic import Statistic, Tally
+from probes.core.files import to_csv
+from probes.metrics.statistic import PairSpearman, Statistic, Tally
 from probes.runs.results import Results, is_intact
 
 _TALLIES, _PAIRS = "scores/{split}.csv", "scores/{split}-{metric}-pairs.npz"
@@ -28,8 +27,7 @@ def statistic_files(split: str, metrics: Mapping[str, object]) -> dict[str, str 
             files[_PAIRS.format(split=split, metric=metric)] = _pairs_npz(statistic)
     known = (s.documents for s in metrics.values() if isinstance(s, Statistic))
     if (documents := next(known, None)) is not None:
-        rows = (f"{unit},{document}\n" for unit, document in enumerate(documents))
-        files[_DOCUMENTS.format(split=split)] = "".join(["unit,document\n", *rows])
+        files[_DOCUMENTS.format(split=split)] = to_csv(("unit", "document"), enumerate(documents))
     return files
 
 
@@ -37,11 +35,11 @@ def read_statistics(folder: Path, results: Results, split: str) -> dict[str, Sta
     """The metrics of one split that can be resampled; empty if the run has none."""
     found: dict[str, Statistic] = {}
     if path := _stored(folder, results, _TALLIES.format(split=split)):
-        found |= _read_tallies(path, results["data"]["units"][split])
-    for key, score in results["metrics"].items():
+        found |= _read_tallies(path, results.data.units[split])
+    for key, score in results.metrics.items():
         metric = key.removeprefix(f"{split}/")
         if path := _stored(folder, results, _PAIRS.format(split=split, metric=metric)):
-            found[metric] = _read_pairs(path, results["data"]["units"][split], score)
+            found[metric] = _read_pairs(path, results.data.units[split], score)
     if path := _stored(folder, results, _DOCUMENTS.format(split=split)):
         documents = np.loadtxt(path, int, delimiter=",", skiprows=1, usecols=1)
         for statistic in found.values():
@@ -50,7 +48,7 @@ def read_statistics(folder: Path, results: Results, split: str) -> dict[str, Sta
 
 
 def _stored(folder: Path, results: Results, name: str) -> Path | None:
-    if name not in results["files"]:
+    if name not in results.files:
         return None
     if not is_intact(folder, results, name):
         raise file_error(folder / name, None, "is missing or has changed. Run the fit again.")
@@ -59,18 +57,18 @@ def _stored(folder: Path, results: Results, name: str) -> Path | None:
 
 def _scores_csv(tallies: Mapping[str, Tally]) -> str:
     """One row for each metric, sentence (from 0) and stratum, from which scores can be rebuilt."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("metric", "sentence", "stratum", "numerator", "denominator"))
+    rows: list[tuple[str, int, str, float, float]] = []
     for metric, tally in tallies.items():
         sums: dict[tuple[int, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
         for unit, stratum, numerator, denominator in tally.records:
             pair = sums[unit, str(stratum)]
             pair[0] += numerator
             pair[1] += denominator
-        for (unit, stratum), pair in sorted(sums.items()):
-            writer.writerow((metric, unit, csv_text(stratum), *(f"{x:.12g}" for x in pair)))
-    return text.getvalue()
+        rows += [
+            (metric, *key, float(f"{a:.12g}"), float(f"{b:.12g}"))
+            for key, (a, b) in sorted(sums.items())
+        ]
+    return to_csv(("metric", "sentence", "stratum", "numerator", "denominator"), rows)
 
 
 def _read_tallies(path: Path, units: int) -> dict[str, Tally]:
@@ -92,6 +90,6 @@ def _pairs_npz(statistic: PairSpearman) -> bytes:
     return content.getvalue()
 
 
-def _read_pairs(path: Path, units: int, score: float) -> PairSpearman:
+def _read_pairs(path: Path, units: int, score: float | None) -> PairSpearman:
     with np.load(path, allow_pickle=False) as pairs:
         return PairSpearman(pairs["predicted"], pairs["gold"], pairs["ends"], units, score)

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,15 +14,17 @@ from probes.core.errors import ProbesError, suggest
 from probes.data.examples import Batch, Examples
 from probes.data.sentence import Sentence
 from probes.methods.base import Probe
-from probes.metrics.spearman import spearman
-from probes.metrics.statistic import Statistic, Tally
+from probes.metrics.statistic import Statistic, Tally, spearman
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+
 Outputs = dict[str, np.ndarray]
 
 CORRELATION_LENGTHS = range(5, 51)
+
+_NAMED = 5
 
 
 @dataclass
@@ -127,3 +129,14 @@ def add_correlations(scored: Scored, batch: Batch, outputs: Outputs) -> None:
 def length_band(length: int) -> str:
     """The stratum of a breakdown by sentence length; the names sort in order."""
     return "51+" if length > 50 else f"{(length - 1) // 10 * 10 + 1:02}-{(length + 9) // 10 * 10}"
+
+
+def note_unseen(scored: Scored, split: str, gold: Counter[str], known: Collection[str]) -> None:
+    unseen = Counter({label: count for label, count in gold.items() if label not in known})
+    scored.counts["unseen_labels"] = unseen.total()
+    if unseen:
+        named = ", ".join(f"{label} ({count})" for label, count in unseen.most_common(_NAMED))
+        more = f" and {len(unseen) - _NAMED} more" if len(unseen) > _NAMED else ""
+        scored.notes.append(
+            f"Labels in {split} that were not seen in training count as errors: {named}{more}."
+        )

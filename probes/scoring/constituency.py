@@ -18,8 +18,7 @@ from probes.data.sentence import Bracket, Sentence
 from probes.data.spans import Span, parent_first
 from probes.data.targets.constituency import ConstituencyTarget
 from probes.decoders import merging
-from probes.decoders.chart import best_spans, span_scores
-from probes.decoders.top_down import meeting_depths, top_down
+from probes.decoders.constituency import best_spans, meeting_depths, span_scores, top_down
 from probes.figures import constituency as figures
 from probes.figures.dependency import choose_examples
 from probes.figures.disk import disk_figures

@@ -9,19 +9,35 @@ from typing import Any
 import numpy as np
 
 from probes.core.errors import ProbesError
-from probes.data.examples import Batch, Examples, Gold
+from probes.core.files import to_csv
+from probes.data.examples import Batch, Examples, Gold, SentenceExamples
 from probes.data.punctuation import scored_words
 from probes.data.readers import conll
 from probes.data.sentence import Sentence, Split
+from probes.data.store.vectors import Vectors
 from probes.data.targets.base import Target
-from probes.decoders.dependency import arborescence_tree, rooted_tree, signed_tree
-from probes.decoders.sign import EdgeTypes, read_edges
-from probes.decoders.spanning_tree import adjacency, minimum_spanning_trees
+from probes.data.targets.dependency import tree_metric
+from probes.decoders.dependency import (
+    EdgeTypes,
+    adjacency,
+    arborescence_tree,
+    minimum_spanning_trees,
+    read_edges,
+    reroot,
+    rooted_tree,
+    signed_tree,
+)
 from probes.figures import dependency as figures
 from probes.figures.disk import disk_figures
-from probes.relations import Prototypes
+from probes.losses import Prototypes
+from probes.methods.base import Blueprint
+from probes.methods.baselines import TreeOfLength, _FixedTrees
 from probes.scoring.base import Outputs, Scored, Scorer, add_correlations, length_band
 
+WORD_COLUMNS = (
+    *("sentence", "sent_id", "document", "word", "form", "upos", "gold_head", "head"),
+    *("gold_relation", "relation", "arc_length", "depth", "scored", "found"),
+)
 ALPHAS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 LONGEST_ARC_BAND = 10
 
@@ -156,14 +172,16 @@ class DependencyScorer(Scorer):
         sentences = examples.split.sentences
         scored, written = Scored(len(sentences)), [""] * len(sentences)
         shown = figures.choose_examples(sentences)
+        rows: list[list[tuple[Any, ...]]] = [[]] * len(sentences)
         gallery: dict[int, figures.Example] = {}
         for batch, outputs in self.predictions(examples, scored):
             add_correlations(scored, batch, outputs)
             readings = list(self.read(self.gold_trees(examples, batch), outputs))
-            if "distances" in outputs:
-                self._add_uuas(scored, batch, readings)
-            for member, reading in zip(batch.members.tolist(), readings, strict=True):
+            keep = np.array([reading.keep for reading in readings])
+            golds = minimum_spanning_trees(batch.gold["distances"].numpy(), keep)
+            for member, reading, gold in zip(batch.members.tolist(), readings, golds, strict=True):
                 tree = self.tree(reading)
+                rows[member] = self._add_uuas(scored, member, reading, gold, tree)
                 self._add_root(scored, member, reading)
                 self._add_directed(scored, member, reading, tree)
                 written[member] = self._conllu(reading, tree)
@@ -172,6 +190,8 @@ class DependencyScorer(Scorer):
                         reading.sentence, tree, reading.keep, reading.distances, reading.depths
                     )
         scored.files[f"predictions/{examples.split.name}.conllu"] = "".join(written)
+        words = to_csv(WORD_COLUMNS, (row for each in rows for row in each))
+        scored.files[f"scores/{examples.split.name}-words.csv"] = words
         self._note_unseen(scored, examples)
         scored.figures = figures.example_figures([gallery[member] for member in shown])
         if shown:
@@ -188,16 +208,34 @@ class DependencyScorer(Scorer):
         else:
             tally.add(member, right.sum(), len(right))
 
-    def _add_uuas(self, scored: Scored, batch: Batch, readings: list[Reading]) -> None:
-        keep = np.array([reading.keep for reading in readings])
-        gold = minimum_spanning_trees(batch.gold["distances"].numpy(), keep)
-        for member, reading, parents in zip(batch.members, readings, gold, strict=True):
-            assert reading.spanning is not None
-            children = np.flatnonzero(parents >= 0)
-            found = adjacency(reading.spanning)[children, parents[children]]
-            self._add_share(scored, "uuas", member, found)
+    def _add_uuas(
+        self, scored: Scored, member: int, reading: Reading, gold: np.ndarray, tree: Sentence
+    ) -> list[tuple[Any, ...]]:
+        """Tally the edges of `gold`, the kept words' spanning tree. Returns a row for each word."""
+        sentence, blank = reading.sentence, [None] * len(gold)
+        depths = tree_metric([head - 1 for head in sentence.heads])[1]
+        # Hung from the top, so that each edge belongs to its dependent.
+        gold = reroot(gold, int(np.where(reading.keep, depths, np.inf).argmin()))
+        counted, found = gold >= 0, None
+        if reading.spanning is not None:
+            found = adjacency(reading.spanning)[np.arange(len(gold)), gold] & counted
+            self._add_share(scored, "uuas", member, found[counted])
             by_length = scored.breakdown("uuas_by_sentence_length")
-            by_length.add(member, found.sum(), len(found), length_band(len(parents)))
+            by_length.add(member, found.sum(), counted.sum(), length_band(len(gold)))
+        columns = (
+            sentence.forms,
+            sentence.upos or blank,
+            sentence.heads,
+            tree.heads or blank,
+            sentence.types,
+            tree.relations or blank,
+            [abs(head - word) if head else 0 for word, head in enumerate(sentence.heads, 1)],
+            depths.tolist(),
+            counted.astype(int).tolist(),
+            blank if found is None else found.astype(int).tolist(),
+        )
+        cells = enumerate(zip(*columns, strict=True), 1)
+        return [(member, sentence.name, sentence.document, word, *rest) for word, rest in cells]
 
     def _add_root(self, scored: Scored, member: int, reading: Reading) -> None:
         if reading.depths is None:
@@ -285,3 +323,14 @@ class DependencyScorer(Scorer):
                 f"Relations in {examples.split.name} that were not seen in training count as "
                 f"errors: {named}."
             )
+
+
+def add_baseline(
+    scored: Scored, name: str, tree: TreeOfLength, split: Split, scorer: Scorer
+) -> None:
+    """Add `{name}_uuas` and `{name}_dspr` to a split's scores."""
+    target = scorer.probe.blueprint.target
+    gold = [target.gold(sentence) for sentence in split.sentences]
+    fixed = DependencyScorer(_FixedTrees(Blueprint(0, 0, target), tree), scorer.punctuation)
+    metrics = fixed.score(SentenceExamples(split, Vectors([]), gold)).metrics
+    scored.metrics |= {f"{name}_{metric}": metrics[metric] for metric in ("uuas", "dspr")}

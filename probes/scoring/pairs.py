@@ -1,21 +1,22 @@
-"""Scores for targets whose pairs are drawn across the corpus."""
+"""Spearman over pairs drawn across the corpus: of phone tokens, and of synsets."""
 
-import csv
-import io
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from probes.core.files import csv_text
+from probes.core.files import to_csv
 from probes.data.examples import Examples
-from probes.data.pairs import Items, PairExamples
-from probes.metrics.pair_spearman import PairSpearman
-from probes.metrics.spearman import spearman
+from probes.data.targets.pairs import Items, PairExamples
+from probes.data.targets.wordnet import BROAD_HYPERNYMS
+from probes.figures.maps import noun_map, phone_space
+from probes.metrics.statistic import PairSpearman, spearman
 from probes.scoring.base import Scored, Scorer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
 
 Figures = dict[str, Callable[[], "Figure"]]
 
@@ -84,10 +85,33 @@ def _off_diagonal(square: np.ndarray) -> np.ndarray:
 
 def _items_csv(items: Items, scores: np.ndarray) -> str:
     """Each item's correlation with the others in its block, in corpus order."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("label", "class", "unit", "spearman"))
-    for category, unit, score in zip(items.categories, items.units, scores, strict=True):
-        shown = "" if np.isnan(score) else f"{score:.4f}"
-        writer.writerow((csv_text(items.names[category]), items.groups[category], unit, shown))
-    return text.getvalue()
+    rows = (
+        (items.names[c], items.groups[c], unit, None if np.isnan(score) else round(score, 4))
+        for c, unit, score in zip(items.categories, items.units, scores.tolist(), strict=True)
+    )
+    return to_csv(("label", "class", "unit", "spearman"), rows)
+
+
+class PhonemeScorer(PairScorer):
+    unit = "recording"
+
+    def figures(self, items: Items, members: np.ndarray, points: np.ndarray) -> Figures:
+        labels = np.array(items.names)[items.categories[members]]
+        vowels = np.array(items.groups)[items.categories[members]] == "vowel"
+        figures: Figures = {}
+        if len(set(labels[vowels])) > 1:
+            figures["vowel_space"] = partial(phone_space, points[vowels], labels[vowels], "Vowels")
+        if not vowels.all():
+            figures["phone_space"] = partial(phone_space, points, labels, "All phones")
+        return figures
+
+
+class WordNetScorer(PairScorer):
+    unit = "synset"
+
+    def figures(self, items: Items, members: np.ndarray, points: np.ndarray) -> Figures:
+        order = np.argsort(-items.occurrences[members], kind="stable")
+        words = [items.names[i].rsplit(".", 2)[0].replace("_", " ") for i in members[order]]
+        groups = np.array(items.groups)[members[order]]
+        legend = [*BROAD_HYPERNYMS.values(), "other"]
+        return {"noun_map": partial(noun_map, points[order], words, groups, legend)}

@@ -1,30 +1,70 @@
-"""From stored activations to a trained probe that reads raw activations."""
+"""The LightningModule that wraps any probe's loss, and the fit that trains it."""
 
-import logging
+import math
 import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any
 
 import torch
 from lightning_fabric.plugins.environments import LightningEnvironment
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import Logger
+from torch import Tensor
 
-from probes.callbacks.fitting import Listener, LossMonitor, PlateauSchedule, require_finite
+from probes.callbacks.fitting import LossMonitor, PlateauSchedule, require_finite
 from probes.core.hardware import Hardware
-from probes.data.datamodule import ActivationDataModule
-from probes.data.examples import Examples
-from probes.data.vectors import Vectors
+from probes.core.messages import quiet
+from probes.data.datamodule import ActivationDataModule, DataMode
+from probes.data.examples import Batch, Examples
 from probes.methods.base import Probe
-from probes.training.module import ProbeModule
+from probes.training.muon import Muon
 from probes.training.recipe import Recipe
-from probes.training.scaling import input_scaling
 
-DataMode = Literal["auto", "resident", "streaming"]
 
-# The share of the device's free memory that resident vectors may take.
-RESIDENT_SHARE = 0.4
+class ProbeModule(LightningModule):
+    """`mean_rows` is the mean number of sentences in a batch.
+
+    Dividing by it, and not by each batch's own count, makes every sentence weigh the same.
+    """
+
+    def __init__(
+        self,
+        probe: Probe,
+        recipe: Recipe,
+        total_steps: int,
+        mean_rows: float,
+        product_dtype: torch.dtype,
+    ) -> None:
+        super().__init__()
+        self.probe, self.recipe, self.product_dtype = probe, recipe, product_dtype
+        self.total_steps, self.mean_rows = total_steps, mean_rows
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        return self.probe.loss(batch) / self.mean_rows
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        return self.probe.loss(batch)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = self._optimizer()
+        if self.recipe.schedule == "plateau":
+            return optimizer  # the PlateauSchedule callback sets its rate
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, self._rate_factor)
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        rate = self.recipe.learning_rate
+        if self.recipe.optimizer == "adam":
+            return torch.optim.Adam(self.probe.parameters(), rate, fused=True)
+        matrices = [projection.weight for projection in self.probe.projections()]
+        others = [p for p in self.probe.parameters() if all(p is not m for m in matrices)]
+        return Muon(matrices, others, rate, self.product_dtype)
+
+    def _rate_factor(self, step: int) -> float:
+        warm = (step + 1) / self.recipe.warmup_steps if self.recipe.warmup_steps else math.inf
+        return min(warm, 1 - step / self.total_steps)
 
 
 def fit(
@@ -35,36 +75,42 @@ def fit(
     hardware: Hardware,
     seed: int,
     data_mode: DataMode = "auto",
-    listener: Listener = lambda _: None,
+    logger: Logger | None = None,
 ) -> None:
     """Train `probe` in place, and leave it on the CPU."""
-    scaling = input_scaling(train.scaling_sample(), recipe.scaling)
-    # fp16 gradients underflow, so that precision is for extraction alone.
-    dtype = torch.bfloat16 if hardware.precision == "bf16" else torch.float32
-    train, dev = (
-        each.with_vectors(Vectors(each.vectors.entries, hardware.device, dtype, scaling))
-        for each in (train, dev)
+    device = hardware.device
+    data = ActivationDataModule(
+        train, dev, recipe.batching, recipe.scaling, hardware, seed, data_mode
     )
-    fits = train.vectors.resident_bytes < RESIDENT_SHARE * hardware.free_bytes()
-    if data_mode == "resident" or (data_mode == "auto" and fits):
-        train.vectors.make_resident()
     _initialise(probe, recipe, seed)
-    probe.to(hardware.device).prepare(train, seed)
-    data = ActivationDataModule(train, dev, recipe.batching, seed)
-    steps = recipe.total_steps(len(data.epochs))
-    callbacks: list[Callback] = [LossMonitor(steps, listener)]
+    probe.to(device).prepare(data.train, seed)
+    steps = recipe.total_steps(data.steps)
+    callbacks: list[Callback] = [LossMonitor()]
     if recipe.follows_dev:
-        decay = 0.1 if recipe.schedule == "plateau" else 1
-        callbacks.append(PlateauSchedule(recipe.patience, listener, decay))
-    with _quiet_lightning():
-        trainer = _trainer(hardware.device, steps, recipe.follows_dev, callbacks)
-        trainer.fit(
-            ProbeModule(probe, recipe, steps, data.epochs.mean_rows, dtype), datamodule=data
+        callbacks.append(
+            PlateauSchedule(recipe.patience, 0.1 if recipe.schedule == "plateau" else 1)
         )
-    probe.to(hardware.device).eval().finish(train)
+    with _quiet_lightning():
+        trainer = Trainer(
+            accelerator=device.type,
+            devices=[device.index] if device.type == "cuda" else 1,
+            # A fit is one process, even inside a Slurm job that Lightning would take over.
+            plugins=[LightningEnvironment()],
+            max_steps=steps,
+            max_epochs=-1,
+            limit_val_batches=None if recipe.follows_dev else 0,
+            num_sanity_val_steps=0,
+            callbacks=callbacks,
+            logger=logger or False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(ProbeModule(probe, recipe, steps, data.mean_rows, data.dtype), datamodule=data)
+    probe.to(device).eval().finish(data.train)
     probe.cpu()
-    if scaling is not None:
-        probe.fold(scaling)
+    if data.scaling is not None:
+        probe.fold(data.scaling)
     for name, values in probe.state_dict().items():
         require_finite(float(values.sum()), f"The probe's {name}")
 
@@ -78,33 +124,11 @@ def _initialise(probe: Probe, recipe: Recipe, seed: int) -> None:
         projection.weight.uniform_(-bound, bound, generator=generator)
 
 
-def _trainer(
-    device: torch.device, steps: int, validate: bool, callbacks: list[Callback]
-) -> Trainer:
-    return Trainer(
-        accelerator=device.type,
-        devices=[device.index] if device.type == "cuda" else 1,
-        # A fit is one process, even inside a Slurm job that Lightning would otherwise take over.
-        plugins=[LightningEnvironment()],
-        max_steps=steps,
-        max_epochs=-1,
-        limit_val_batches=None if validate else 0,
-        num_sanity_val_steps=0,
-        callbacks=callbacks,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
-
-
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Hide Lightning's tips, and undo its turning Ctrl-C and SIGTERM into plain exits."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
     interrupt_handler = signal.getsignal(signal.SIGINT)
-    with warnings.catch_warnings():
+    with quiet("pytorch_lightning", "lightning_fabric"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         try:
             yield

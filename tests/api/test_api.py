@@ -4,20 +4,17 @@ import subprocess
 import sys
 
 import h5py
-import hydra
 import numpy as np
 import pytest
 import torch
-from omegaconf import OmegaConf
 from scipy.spatial.distance import cdist
 from transformers import AutoModel, AutoTokenizer
 
 import probes
-from probes.api.arrays import _probe_settings
 from probes.data.readers import conll
 from probes.data.sentence import Sentence
-from tests.api.planted import EXAMPLE, planted_trees
 from tests.support import DEMO, ROOT
+from tests.support.planted import EXAMPLE, planted_trees
 
 WORDS = ["The", "baker", "waits", "."]
 
@@ -95,13 +92,6 @@ def test_the_polar_probe_learns_planted_relations():
     assert probe.score(vectors[250:], heads[250:], relations[250:])["las"] > 0.95
 
 
-def test_probe_names_mean_what_they_do_on_the_command_line():
-    with hydra.initialize_config_module("probes.conf", version_base="1.3"):
-        for name in ("polar", "structural", "gnomonic", "bracket_tags"):
-            composed = hydra.compose("config", [f"probe={name}"]).probe
-            assert _probe_settings(name) == OmegaConf.to_container(composed, resolve=True)
-
-
 ONE = [np.ones((2, 3))]
 
 
@@ -110,6 +100,11 @@ ONE = [np.ones((2, 3))]
     [
         (([], []), {}, "vectors is empty"),
         ((ONE, []), {}, "heads has 0 sentences"),
+        ((None, None), {}, "not a list"),
+        ((ONE, [3]), {}, "not a list"),
+        ((ONE, [[0, 1]], [5]), {}, "not a list"),
+        ((ONE, [[0, 1]]), {"settings": 3}, "must be a dict"),
+        ((ONE, [[0, 1]]), {"probe": 3}, "probe"),
         ((ONE, [[0]]), {}, r"heads\[0\] must hold 2 integers"),
         ((ONE, [[-1, 0]]), {}, "count from 1"),
         (([*ONE, np.ones((2, 4))], [[0, 1]] * 2), {}, r"vectors\[1\] has shape"),
@@ -134,6 +129,15 @@ def test_a_probe_a_target_and_a_model_come_in_from_outside(cli, monkeypatch):
     assert run.results["run"]["probe"] == "manhattan"
     assert "pobj" in run.results["breakdowns"]["dev/uuas_by_relation"]
     assert cli("evaluate", f"run={run.folder}", "figures=false").metrics == run.metrics
+    vectors, heads = planted_trees()
+    fitted = probes.fit(
+        vectors, heads, probe="plugin.my_probe", rank=8, settings={"probe.scale": 2}
+    )
+    assert fitted.config["probe"] == {
+        "kind": "plugin.my_probe",
+        "label": "plugin.my_probe",
+        "scale": 2,
+    }
     probe = probes.load(run.folder)
     points = probe.project(WORDS)
     assert probe.distances(WORDS) == pytest.approx(0.5 * cdist(points, points, "cityblock"))

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import probes
+from probes.data.punctuation import split_words
 from probes.data.readers import brackets, conll
-from probes.data.words import split_words
-from probes.figures.drawing import terminal
-from probes.figures.drawing.layout import arc_levels
-from probes.figures.latex import latex_text
+from probes.figures import terminal
+from probes.figures.drawing import arc_levels
+from probes.figures.style import latex_text
 from tests.support import DEMO, trees
 
 HOSTILE = ("<script>", r"\input{x}", "50%", "=1+1", "a&b_c", "$x^2$", "#1~", "}", "^^5c")

@@ -6,9 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probes.core.parts import find_class
-from probes.geometry.base import Geometry
-from probes.geometry.spaces import hyperbolic
+from probes.core.kinds import find
+from probes.geometry import hyperbolic
 from probes.losses import distance_loss
 
 CURVED = ["poincare", "poincare_squared", "gnomonic", "hyperboloid"]
@@ -20,7 +19,7 @@ curvatures = st.sampled_from([2**-10, 0.125, 1.0, 2.0])
 
 
 def make(name, curvature=1.0, learn=False, seed=0):
-    geometry = find_class(Geometry, "probes.geometry", name, "")(RANK, curvature, learn).double()
+    geometry = find("geometry", name)(RANK, curvature, learn).double()
     if getattr(geometry, "matrix", None) is not None:
         geometry.matrix.data += 0.2 * draw(seed + 1, RANK, RANK)
         geometry.stretch.data -= 0.005

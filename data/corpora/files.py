@@ -1,0 +1,70 @@
+"""The user's own files: CoNLL, bracketed trees and raw text."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Literal
+
+from probes.data.corpora.base import SPLITS, FileDataset, Request, UserPath
+from probes.data.readers import brackets, conll
+from probes.data.readers.parsing import Layout, Parser, parse_files
+from probes.data.readers.text import list_files
+from probes.data.sentence import Corpus
+
+WSJ_SPLITS = dict.fromkeys(range(2, 22), "train") | {22: "dev", 23: "test"}
+
+_WSJ_FILE = re.compile(r"wsj_(\d\d)\d\d\.", re.IGNORECASE)
+
+
+class ConlluFiles(FileDataset):
+    def read(self, request: Request) -> Corpus:
+        return self.read_files(request, conll.read)
+
+
+class BracketFiles(FileDataset):
+    """Any bracketed trees, or the Penn Treebank with its standard split."""
+
+    own_files_kind = "ptb"
+
+    def read(self, request: Request) -> Corpus:
+        if self.dev or self.test:
+            return self.read_files(request, brackets.read)
+        root = Path(self.train) if self.train else request.workspace.data_dir / "ptb"
+        files = list_files(root, brackets.SUFFIXES) if root.is_dir() else []
+        homes: dict[str | None, list[Path]] = defaultdict(list)
+        for file in files:
+            homes[WSJ_SPLITS.get(wsj_section(file))].append(file)
+        if not all(homes[name] for name in SPLITS):
+            return self.read_files(request, brackets.read)
+        splits = {
+            name: brackets.read_files(homes[name], root)
+            for name in (SPLITS if request.training else SPLITS[1:])
+        }
+        note = (
+            f"{root} has the standard WSJ split: sections 02-21 for train, 22 for dev and 23 for "
+            f"test. {len(homes[None]):,} files lie outside them and are not used."
+        )
+        if missing := sorted(WSJ_SPLITS.keys() - set(map(wsj_section, files))):
+            note += f" These sections are missing: {', '.join(f'{s:02}' for s in missing)}."
+        return self.corpus(splits, [note])
+
+
+def wsj_section(file: Path) -> int:
+    """From a name such as wsj_2201.mrg, or else a folder such as 22; -1 if neither tells."""
+    if match := _WSJ_FILE.match(file.name):
+        return int(match[1])
+    return int(file.parent.name) if re.fullmatch("[0-9]{2}", file.parent.name) else -1
+
+
+class RawText(FileDataset):
+    own_files_kind = "text"
+
+    provenance: Literal["automatic"] = "automatic"
+    language: str = "en"
+    layout: Layout = "paragraphs"
+    stanza_dir: UserPath | None = None  # None means Stanza's own folder
+
+    def read(self, request: Request) -> Corpus:
+        workspace = request.workspace
+        parser = Parser(self.language, request.target, workspace, self.stanza_dir, self.layout)
+        return self.read_files(request, lambda path: parse_files(path, parser))

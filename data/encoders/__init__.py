@@ -1,1 +1,0 @@
-"""The `model` group: from sentences to one vector for each word."""

@@ -1,1 +1,0 @@
-"""Finding, loading and running Hugging Face models, for text and for speech."""

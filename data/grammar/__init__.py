@@ -1,1 +1,0 @@
-"""A seeded grammar of English that gives dependency and constituency trees."""

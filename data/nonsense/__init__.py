@@ -1,1 +1,0 @@
-"""Jabberwocky: English sentences whose content words are pronounceable non-words."""

@@ -1,0 +1,1 @@
+"""Generated text: a grammar, nested sentences, nonsense words and swapped phrases."""

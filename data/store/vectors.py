@@ -1,0 +1,98 @@
+"""Stored activations as a table of rows, resident on the device or streamed from disk."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probes.data.store.entry import Entry
+
+# A near-constant dimension must not be blown up past this many times its size.
+_LARGEST_OFFSET = 30
+_BLOCK_ROWS = 2048
+# Enough rows for a dimension's spread to within about 1%.
+_SAMPLE_ROWS = 8192
+
+
+class Vectors:
+    """One row for each word: the entries of one or more layers side by side.
+
+    `scaling`, (width,) or (width, width), multiplies each row. A resident table holds exactly
+    the values that streaming computes, so the two give the same fit.
+    """
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.float32,
+        scaling: Tensor | None = None,
+    ) -> None:
+        self.entries, self.device, self.dtype = entries, torch.device(device), dtype
+        self.scaling = scaling
+        self.width = sum(entry.values.shape[1] for entry in entries)
+        self._layers = [
+            (torch.from_numpy(e.values), None if (e.scales == 1).all() else torch.tensor(e.scales))
+            for e in entries
+        ]
+        self._table: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.entries[0].scales) if self.entries else 0
+
+    @property
+    def resident_bytes(self) -> int:
+        return len(self) * self.width * self.dtype.itemsize
+
+    def make_resident(self) -> Self:
+        table = torch.empty(len(self), self.width, dtype=self.dtype, device=self.device)
+        for start in range(0, len(self), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            table[block] = self._read(block)
+        self._table = table
+        return self
+
+    def take(self, rows: Tensor | np.ndarray) -> Tensor:
+        """Row numbers of any shape (...) -> (..., width)."""
+        rows = torch.as_tensor(rows)
+        if self._table is not None:
+            found = self._table.index_select(0, rows.flatten().to(self.device))
+        elif self.entries:
+            found = self._read(rows.flatten()).to(self.device, self.dtype)
+        else:  # a baseline that reads no model
+            found = torch.empty(rows.numel(), 0, device=self.device)
+        return found.view(*rows.shape, self.width)
+
+    def sample(self, most: int = _SAMPLE_ROWS) -> Tensor:
+        """Rows from evenly spaced places, (at most `most`, width)."""
+        return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).astype(np.int64))
+
+    def _read(self, rows: Tensor | slice) -> Tensor:
+        parts = []
+        for values, scales in self._layers:
+            part = values[rows] if isinstance(rows, slice) else values.index_select(0, rows)
+            part = part.to(torch.float32, copy=True)
+            parts.append(part if scales is None else part.mul_(scales[rows, None]))
+        joined = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        if self.scaling is None:
+            return joined
+        return joined.mul_(self.scaling) if self.scaling.ndim == 1 else joined @ self.scaling
+
+
+def input_scaling(sample: Tensor, kind: str) -> Tensor | None:
+    """What to multiply rows by, (rows, width) -> (width,), (width, width) or None.
+
+    Rows are never centred, because depth and curvature depend on the origin.
+    """
+    if kind == "none":
+        return None
+    sample = sample.double()
+    if kind == "whiten":
+        values, axes = torch.linalg.eigh(torch.atleast_2d(sample.T.cov(correction=0)))
+        ridged = (values + values.mean()).clamp_min(1e-30)
+        return ((axes * ridged.rsqrt()) @ axes.T).float()
+    variance, mean = torch.var_mean(sample, 0, correction=0)
+    spread = torch.maximum(variance.sqrt(), mean.abs() / _LARGEST_OFFSET)
+    return torch.where(spread > 0, 1 / spread, 1).float()

@@ -1,0 +1,2 @@
+kind: plugin.my_analysis
+label: reversed

@@ -1,1 +1,0 @@
-"""What several analyses have in common."""

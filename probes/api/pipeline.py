@@ -1,0 +1,190 @@
+"""The pipeline from Python. Each function takes what the command line does, as Python values.
+
+`model` is a name as on the command line, a hub id, a folder, or a loaded `transformers` model with
+its `tokenizer`. `settings` takes any key of the command line, such as {"dataset.limit": 300}, and a
+key without a dot can be a keyword too. `config_dir` is a folder of your own YAML files.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from probes.api.inputs import Place, as_list, as_loaded, as_path, as_sentence, as_settings, public
+from probes.api.run import Run
+from probes.core.errors import ProbesError
+from probes.core.workspace import absolute
+from probes.data.readers.formats import reader_for
+from probes.data.sentence import Sentence
+from probes.models.loaded import Loaded
+from probes.pipeline.activations import Setup
+from probes.pipeline.evaluate import Evaluation
+from probes.pipeline.experiment import Experiment
+from probes.pipeline.train import Training
+from probes.report.formats import run_rows
+from probes.report.runs import find_runs
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from probes.pipeline.config import Composer
+
+log = logging.getLogger(__name__)
+
+Settings = Mapping[str, Any] | None
+
+
+@public
+def train(
+    *,
+    model: Any = None,
+    tokenizer: Any = None,
+    settings: Settings = None,
+    out: Place | None = None,
+    config_dir: Place | None = None,
+    **keys: Any,
+) -> Run:
+    """Fit and score one probe, and write its run folder to `out`.
+
+    Example:
+        >>> run = probes.train(probe="polar", model="bert-base", layer=7, dataset="demo")
+        >>> run.metrics["dev/las"]
+    """
+    loaded, chosen = as_loaded(model, tokenizer), as_settings(settings, keys)
+    with _composed(config_dir, loaded or model, chosen) as (composer, overrides):
+        config, master = composer.plain("config", overrides), composer.with_hydra(overrides)
+        if master.sweep.grids:
+            raise ProbesError("These settings name a grid of fits. Use probes.sweep.")
+        folder = absolute(str(master.hydra.run.dir)) if out is None else as_path(out, "out")
+    _warn(Training.of(config, loaded).run(folder).notes)
+    return Run(folder, loaded)
+
+
+@public
+def evaluate(
+    run: Run | Place,
+    *,
+    model: Any = None,
+    tokenizer: Any = None,
+    settings: Settings = None,
+    out: Place | None = None,
+    config_dir: Place | None = None,
+    **keys: Any,
+) -> Run:
+    """Score a trained probe: again, on other data, or under an analysis.
+
+    `run` is a `Run` or a folder. `model` is needed only if the probe's own has moved, or was a
+    loaded one and `run` is a folder.
+
+    Example:
+        >>> probes.evaluate(run, analysis="jabberwocky").metrics["test/drop_uuas"]
+    """
+    loaded, chosen = as_loaded(model, tokenizer), {"run": "unused"} | as_settings(settings, keys)
+    if isinstance(run, Run):
+        loaded = run._loaded.afresh() if model is None and run._loaded else loaded
+        run = run._probe_folder
+    with _composed(config_dir, None, chosen) as (composer, overrides):
+        changes = {k: v for k, v in composer.plain("evaluate", overrides).items() if k != "run"}
+        if model is not None and not loaded:
+            changes["model"] = {"name": composer.model(model).get("name")} | changes.get(
+                "model", {}
+            )
+        default = composer.with_hydra(overrides, "evaluate").hydra.run.dir
+        folder = absolute(str(default)) if out is None else as_path(out, "out")
+    _warn(Evaluation(as_path(run, "run"), changes, loaded).publish(folder).notes)
+    return Run(folder, loaded)
+
+
+@public
+def sweep(
+    *,
+    model: Any = None,
+    tokenizer: Any = None,
+    settings: Settings = None,
+    out: Place | None = None,
+    config_dir: Place | None = None,
+    **keys: Any,
+) -> "DataFrame":
+    """Fit every combination of the values given as lists, and return `read_runs` of `out`.
+
+    Fits that `out` already holds are skipped. The report is written to `out/report`.
+
+    Example:
+        >>> probes.sweep(probe="distance", layer=[4, 7], seed=[0, 1], dataset="demo", out="runs")
+    """
+    from probes.pipeline.sweeps.run import sweep as run_sweep
+
+    loaded, chosen = as_loaded(model, tokenizer), as_settings(settings, keys)
+    if out is not None:
+        chosen["hydra.sweep.dir"] = as_path(out, "out")
+    with _composed(config_dir, loaded or model, chosen, sweeping=True) as (composer, overrides):
+        folder = run_sweep(composer, overrides, lambda report: _warn(report.warnings), loaded)
+    return read_runs(folder)
+
+
+@public
+def read_runs(folder: Place) -> "DataFrame":
+    """A row for each finished run under `folder`, with the columns of a report's runs.csv."""
+    import pandas
+
+    root = as_path(folder, "folder")
+    runs, problems = find_runs(root)
+    _warn(problems)
+    return pandas.DataFrame(run_rows(runs, root))
+
+
+@public
+def read(path: Place) -> list[Sentence]:
+    """The sentences of a treebank file or folder. Each has `forms`, and `heads` or `brackets`."""
+    place = as_path(path, "path")
+    return list(reader_for(place).read(place))
+
+
+@public
+def extract(
+    model: Any,
+    sentences: Sequence[Sentence | str | Sequence[str]],
+    layer: int | None = None,
+    *,
+    tokenizer: Any = None,
+    settings: Settings = None,
+) -> list[np.ndarray]:
+    """One array (words, width) for each sentence: text, a list of words, or one from `read`.
+
+    Nothing is stored. A model that is named is run in fp32, unless `settings` says otherwise.
+    """
+    loaded = as_loaded(model, tokenizer)
+    items = [
+        each if isinstance(each, Sentence) else as_sentence(each, f"sentences[{index}]")
+        for index, each in enumerate(as_list(sentences, "sentences"))
+    ]
+    chosen = {} if loaded else {"precision": "fp32"}
+    chosen |= as_settings(settings, {} if layer is None else {"layer": layer})
+    with _composed(None, loaded or model, chosen) as (composer, overrides):
+        setup = Setup(Experiment.from_config(composer.plain("config", overrides), loaded), False)
+    return setup.encode(items)
+
+
+@contextmanager
+def _composed(
+    config_dir: Place | None, model: Any, chosen: dict[str, Any], sweeping: bool = False
+) -> Iterator[tuple["Composer", list[str]]]:
+    """A composer, and the overrides that would be typed for this model and these settings."""
+    from probes.pipeline.config import as_override, composing
+
+    with composing(str(as_path(config_dir, "config_dir")) if config_dir else None) as composer:
+        if isinstance(model, Loaded):
+            label = f"{model.name} (loaded)"  # it may have been trained since it had that name
+            chosen = {"model": "hf", "model.name": model.name, "model.label": label} | chosen
+        elif model is not None:
+            names = model if sweeping and isinstance(model, list | tuple) else [model]
+            found = composer.model_overrides(names).items()
+            chosen = {key: values if sweeping else values[0] for key, values in found} | chosen
+        yield composer, [as_override(key, value, sweeping) for key, value in chosen.items()]
+
+
+def _warn(notes: Sequence[str]) -> None:
+    for note in notes:
+        log.warning("%s", note)

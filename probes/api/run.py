@@ -1,0 +1,79 @@
+"""A finished run, as a notebook sees it."""
+
+import base64
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from probes.api.inputs import public
+from probes.api.trained import TrainedProbe
+from probes.core.errors import ProbesError, file_error, suggest
+from probes.core.files import FORMULA_GUARD
+from probes.models.loaded import Loaded
+from probes.pipeline.evaluate import read_probe
+from probes.report.blocks import as_cell, run_table, run_title
+from probes.runs.results import is_intact, read_results
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_TEXT_COLUMNS = ("sent_id", "document", "form", "upos", "gold_relation", "relation")
+
+
+class Run:
+    """Made by `probes.train` and `probes.evaluate`. A notebook shows its scores and figures.
+
+    Attributes:
+        folder: The run folder.
+        metrics: Scores, under names such as "dev/uuas".
+        intervals: Their 95% intervals.
+        notes: What was left out or substituted, and warnings about the scores.
+    """
+
+    def __init__(self, folder: str | Path, loaded: Loaded | None = None) -> None:
+        self.folder, self._loaded = Path(folder).absolute(), loaded
+        self._results = results = read_results(self.folder)
+        self.metrics, self.intervals, self.notes = results.metrics, results.intervals, results.notes
+
+    def __repr__(self) -> str:
+        return f"<{run_title(self._results)}, in {self.folder}>"
+
+    @property
+    def _probe_folder(self) -> Path:
+        return Path(self._results.origin.run or self.folder)
+
+    @cached_property
+    def probe(self) -> TrainedProbe:
+        """The trained probe; for an evaluation, the one that was evaluated."""
+        return TrainedProbe(read_probe(self._probe_folder), loaded=self._loaded)
+
+    @public
+    def words(self, split: str = "dev") -> "DataFrame":
+        """A row for each word of a dependency run: `scores/SPLIT-words.csv`."""
+        import pandas
+
+        name, splits = f"scores/{split}-words.csv", self._results.data.units
+        if split not in list(splits):
+            raise ProbesError(f"{self.folder} has no {split} split. {suggest(str(split), splits)}")
+        if not is_intact(self.folder, self._results, name):
+            fix = "`probes.evaluate` writes it for any probe of dependency trees."
+            raise file_error(self.folder / name, None, f"is missing or has changed. {fix}")
+        texts, blanks = dict.fromkeys(_TEXT_COLUMNS, str), {"head": "", "found": ""}
+        table = pandas.read_csv(
+            self.folder / name, dtype=texts, keep_default_na=False, na_values=blanks
+        )
+        return table.assign(**{key: table[key].str.removeprefix(FORMULA_GUARD) for key in texts})
+
+    def _repr_html_(self) -> str:
+        table, parts = run_table(self._results), [f"<p><b>{escape(run_title(self._results))}</b>"]
+        parts.append(f"<table><caption>{escape(table.caption)}</caption>")
+        for row in (table.header, *table.rows):
+            cells = (escape(f"{cell.text} {cell.detail}") for cell in map(as_cell, row))
+            parts.append("<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>")
+        parts += ["</table>", *(f"<p>Note: {escape(note)}</p>" for note in self.notes)]
+        for name in self._results.files:
+            if name.endswith(".png") and is_intact(self.folder, self._results, name):
+                image = base64.b64encode((self.folder / name).read_bytes()).decode()
+                parts.append(f'<img alt="{escape(name)}" src="data:image/png;base64,{image}">')
+        return "\n".join(parts)

@@ -1,0 +1,103 @@
+"""`probes train` and `probes evaluate`, whose arguments are Hydra's."""
+
+import os
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.utils import get_args_parser
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from probes.core.errors import ProbesError
+from probes.core.workspace import absolute
+from probes.pipeline.config import Composer, composing, explained, plain_config
+
+Work = Callable[[dict[str, Any], Path], Any]  # settings and a folder -> results
+
+_MAY_SWEEP = ("experiment=", "+experiment=", "sweep.grids=", "hydra.mode=")
+
+
+def train(_: ArgumentParser, arguments: list[str]) -> None:
+    _run_app("config", _train, arguments)
+
+
+def evaluate(_: ArgumentParser, arguments: list[str]) -> None:
+    _run_app("evaluate", _evaluate, arguments)
+
+
+def _train(settings: dict[str, Any], folder: Path) -> Any:
+    from probes.pipeline.train import Training
+
+    return Training.of(settings).run(folder)
+
+
+def _evaluate(settings: dict[str, Any], folder: Path) -> Any:
+    from probes.pipeline.evaluate import Evaluation
+
+    return Evaluation(absolute(str(settings.pop("run"))), settings).publish(folder)
+
+
+def _run_app(config_name: str, work: Work, arguments: list[str]) -> None:
+    """What `hydra.main` does, but on these arguments, with our sweeps and our errors."""
+    parser = get_args_parser()
+    options = parser.parse_intermixed_args(arguments)
+    name, typed = options.config_name or config_name, options.overrides
+    mistakes, process = [], os.getpid()
+
+    def job(config: DictConfig) -> None:
+        from probes.cli.table import print_results
+
+        try:
+            settings, folder = _current_job(config)
+            print_results(work(settings, folder), folder)
+        except ProbesError as error:  # so that a multirun goes on to its other jobs
+            mistakes.append(str(error))
+            if os.getpid() != process:
+                raise  # another process's list never comes back
+
+    with composing(options.config_dir or options.config_path) as composer, explained():
+        app: Any = GlobalHydra.instance().hydra
+        options.overrides = overrides = composer.prepared(typed)
+        if options.help or options.hydra_help:
+            (app.app_help if options.help else app.hydra_help)(name, parser, options)
+            parser.exit()
+        elif options.cfg:
+            app.show_cfg(name, overrides, options.cfg, options.package, options.resolve)
+        elif options.info:
+            app.show_info(options.info, name, overrides)
+        elif options.shell_completion:
+            app.shell_completion(name, overrides)
+        elif work is _train and (options.multirun or _names_a_sweep(composer, typed)):
+            from probes.cli.table import print_report
+            from probes.pipeline.sweeps.run import sweep
+
+            sweep(composer, typed, print_report)
+        elif options.multirun or "hydra.mode=MULTIRUN" in typed:
+            app.multirun(name, job, [*overrides, "hydra.mode=MULTIRUN"])
+        else:
+            app.run(name, job, overrides)
+    if mistakes:
+        raise ProbesError("\n".join(dict.fromkeys(mistakes)))
+
+
+def _names_a_sweep(composer: Composer, overrides: list[str]) -> bool:
+    if not (whole := [each for each in overrides if each.startswith(_MAY_SWEEP)]):
+        return False
+    config = composer.with_hydra(whole)
+    return bool(config.sweep.grids or config.hydra.mode == RunMode.MULTIRUN)
+
+
+def _current_job(config: DictConfig) -> tuple[dict[str, Any], Path]:
+    """The running job's settings and its folder."""
+    running = HydraConfig.get()
+    # `runtime.output_dir` would take a ${...} in the folder's name for an interpolation.
+    sweeping = running.mode == RunMode.MULTIRUN
+    folder = f"{running.sweep.dir}/{running.sweep.subdir}" if sweeping else str(running.run.dir)
+    overrides: Any = OmegaConf.to_container(running.overrides.task)
+    return plain_config(config, overrides), absolute(
+        Path(running.runtime.cwd) / Path(folder).expanduser()
+    )

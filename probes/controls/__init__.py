@@ -1,1 +1,0 @@
-"""The `control` group: one module for each baseline."""

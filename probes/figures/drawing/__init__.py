@@ -1,1 +1,0 @@
-"""One parsed sentence, drawn for a terminal, as SVG or as TikZ."""

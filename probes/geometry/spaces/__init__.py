@@ -1,1 +1,0 @@
-"""Formulas and base classes that several geometries share."""

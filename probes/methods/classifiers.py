@@ -1,0 +1,280 @@
+"""Classifiers of tags, brackets and spans. Class k of a label set is k + 1 in a gold array."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from probes.core.errors import ProbesError
+from probes.core.parts import Positive
+from probes.data.examples import Batch, Gold
+from probes.data.sentence import Sentence
+from probes.data.targets.base import Target
+from probes.decoders.constituency import Tags, chains, encode
+from probes.methods.base import Blueprint, Labels, Method, Probe, Projection
+
+# Chosen on GUM dev.
+TAG_RECIPE = {"learning_rate": 3e-3, "epochs": 4, "min_steps": 300, "batch_words": 1024}
+PHRASE_RECIPE = TAG_RECIPE | {"optimizer": "muon", "learning_rate": 2e-3}
+
+# Lets the layers' weights move far enough within one short fit.
+_MIX_GAIN = 10
+
+
+def commonest_first(labels: Iterable[str]) -> list[str]:
+    return [label for label, _ in Counter(labels).most_common()]
+
+
+def numbered(labels: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """0 stands for a label that training did not see, as it does for padding."""
+    numbers = (known.index(label) + 1 if label in known else 0 for label in labels)
+    return np.fromiter(numbers, np.int64, len(labels))
+
+
+def class_loss(logits: Tensor, gold: Tensor, mask: Tensor) -> Tensor:
+    """Sum over sentences of the cross-entropy / n; (batch, m, classes), (batch, m), (batch, n)."""
+    errors = cross_entropy(
+        logits.flatten(0, 1), gold.flatten() - 1, ignore_index=-1, reduction="none"
+    )
+    return (errors.view_as(gold).sum(1) / mask.sum(1)).sum()
+
+
+class Linear(nn.Module):
+    """A projection of the activations with a bias."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.projection, self.bias = Projection(width, classes), nn.Parameter(torch.zeros(classes))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.projection(vectors) + self.bias
+
+
+def has_tags(sentences: Sequence[Sentence], column: str) -> bool:
+    return any(tag != "_" for sentence in sentences for tag in getattr(sentence, column))
+
+
+def tags_of(sentence: Sentence, column: str) -> Sequence[str]:
+    """With _ for a word that has none."""
+    return getattr(sentence, column) or ("_",) * len(sentence)
+
+
+class PartOfSpeech(Method):
+    """Parts of speech, by a linear softmax over each word."""
+
+    has_rank = False
+
+    tags: Literal["auto", "upos", "xpos"] = "auto"  # auto takes upos where there is any
+
+    def needs(self) -> set[str]:
+        return {"tags"}
+
+    def scorer(self, target: Target) -> str:
+        return "pos"
+
+    def labels(self, train: Sequence[Sentence]) -> Labels:
+        """One label set, under the name of its column."""
+        columns = ("upos", "xpos") if self.tags == "auto" else (self.tags,)
+        for column in columns:
+            if has_tags(train, column):
+                tags = (tag for s in train for tag in tags_of(s, column) if tag != "_")
+                return {column: commonest_first(tags)}
+        raise ProbesError(
+            f"{train[0].place}: probe={self.label} finds no {' or '.join(columns)} tags in the "
+            "training data. Set probe.tags to a column that it has, or choose another dataset."
+        )
+
+    def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
+        ((column, known),) = labels.items()
+        return {"tags": numbered(tags_of(sentence, column), known)}
+
+    def recipe_defaults(self, target: Target) -> dict[str, Any]:
+        return TAG_RECIPE
+
+    def build(self, blueprint: Blueprint) -> Probe:
+        return TagProbe(blueprint)
+
+
+class TagProbe(Probe):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        (known,) = blueprint.labels.values()
+        self.classifier = Linear(blueprint.width, len(known))
+
+    def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        return {"tags": self.classifier(vectors)}
+
+    def loss(self, batch: Batch) -> Tensor:
+        return class_loss(self.classifier(batch.vectors), batch.gold["tags"], batch.mask)
+
+
+class BracketTags(Method):
+    """Three linear classifiers whose tags decode to a labelled tree (Arps et al. 2022)."""
+
+    has_rank = False
+
+    # It reads `layer` and those below it at this spacing, up to this many in all.
+    layer_count: Positive = 4
+    layer_step: Positive = 3
+
+    def needs(self) -> set[str]:
+        return {"brackets"}
+
+    def scorer(self, target: Target) -> str:
+        return "bracket_tags"
+
+    def layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
+        return tuple(reversed(range(layer, -1, -self.layer_step)[: self.layer_count]))
+
+    def labels(self, train: Sequence[Sentence]) -> Labels:
+        if all(len(sentence) == 1 for sentence in train):
+            raise ProbesError(
+                f"{train[0].place}: probe={self.label} tags pairs of words, and every training "
+                "sentence has one word. Give longer sentences."
+            )
+        columns = zip(Tags._fields, zip(*map(encode, train), strict=True), strict=True)
+        return {name: commonest_first(tag for row in rows for tag in row) for name, rows in columns}
+
+    def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
+        tags = encode(sentence)._asdict()
+        return {name: numbered(row, labels[name]) for name, row in tags.items()}
+
+    def recipe_defaults(self, target: Target) -> dict[str, Any]:
+        return PHRASE_RECIPE
+
+    def build(self, blueprint: Blueprint) -> Probe:
+        return BracketTagProbe(blueprint)
+
+
+class BracketTagProbe(Probe):
+    """A map of two concatenated vectors is the sum of a map of each, so one product serves all."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        ancestors, steps, leaves = (len(blueprint.labels[name]) for name in Tags._fields)
+        self.sizes = [ancestors, ancestors, steps, steps, leaves]
+        self.classifier = Linear(blueprint.width, sum(self.sizes))
+
+    def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        *halves, leaves = self.classifier(vectors).split(self.sizes, -1)
+        return {
+            "ancestors": halves[0][:, :-1] + halves[1][:, 1:],
+            "steps": halves[2][:, :-1] + halves[3][:, 1:],
+            "leaves": leaves,
+        }
+
+    def loss(self, batch: Batch) -> Tensor:
+        ancestors, steps, leaves = (
+            class_loss(logits, batch.gold[name], batch.mask)
+            for name, logits in self.predict(batch.vectors).items()
+        )
+        return ancestors + steps + leaves
+
+
+class SpanLabel(Method):
+    """The labels of gold spans, by attention pooling and a two-layer MLP (Tenney et al. 2019)."""
+
+    # One layer; the embeddings beside the top layer; or a learned mean of all layers.
+    input: Literal["layer", "concat", "mix"] = "layer"
+    hidden: Positive = 256
+
+    def needs(self) -> set[str]:
+        return {"brackets"}
+
+    def check_scaling(self, scaling: str) -> None:
+        if self.input == "mix" and scaling == "whiten":
+            raise ProbesError(
+                "Whitening blends the layers of a mix. Use recipe.scaling=standardise."
+            )
+
+    def scorer(self, target: Target) -> str:
+        return "span_label"
+
+    def layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
+        read = {"layer": {layer}, "concat": {0, last_layer}, "mix": set(range(last_layer + 1))}
+        return tuple(sorted(read[self.input]))
+
+    def labels(self, train: Sequence[Sentence]) -> Labels:
+        return {"phrases": commonest_first(b[0] for s in train for b in s.brackets)}
+
+    def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
+        """`spans` (spans, 2), and 1 for each of a span's labels, of which a chain has several."""
+        found, known = chains(sentence), labels["phrases"]
+        table = [[label in chain for label in known] for chain in found.values()]
+        return {
+            "spans": np.array(list(found), dtype=np.int64).reshape(-1, 2),
+            "labels": np.array(table, dtype=np.int8).reshape(-1, len(known)),
+        }
+
+    def recipe_defaults(self, target: Target) -> dict[str, Any]:
+        return PHRASE_RECIPE | {"epochs": 8}
+
+    def build(self, blueprint: Blueprint) -> Probe:
+        return SpanProbe(blueprint, self)
+
+
+class Mix(nn.Module):
+    """A learned mean of layers. Each has its own input scaling, which one matrix cannot absorb."""
+
+    scaling: Tensor
+
+    def __init__(self, layers: int, width: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.zeros(layers))
+        self.register_buffer("scaling", torch.ones(width))
+
+    @property
+    def weights(self) -> Tensor:
+        return (_MIX_GAIN * self.logits).softmax(0)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        """(..., layers * width) -> (..., width)."""
+        layers = (vectors * self.scaling.to(vectors.dtype)).unflatten(-1, (len(self.logits), -1))
+        return (layers * self.weights.to(vectors.dtype)[:, None]).sum(-2)
+
+
+class SpanProbe(Probe):
+    def __init__(self, blueprint: Blueprint, method: SpanLabel) -> None:
+        super().__init__(blueprint)
+        mixed, rank = len(blueprint.layers) if method.input == "mix" else 1, blueprint.rank
+        self.mix = Mix(mixed, blueprint.width) if method.input == "mix" else None
+        self.projection = Projection(blueprint.width // mixed, rank)
+        self.attention = nn.Linear(rank, 1, bias=False)
+        self.mlp = nn.Sequential(
+            nn.Linear(rank, method.hidden),
+            nn.Tanh(),
+            nn.LayerNorm(method.hidden),
+            nn.Linear(method.hidden, len(blueprint.labels["phrases"])),
+        )
+
+    def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        return {"words": self.projection(vectors if self.mix is None else self.mix(vectors))}
+
+    def classify(self, words: Tensor, spans: Tensor) -> Tensor:
+        """Logits of each label; (batch, n, rank), (batch, spans, 2) -> (batch, spans, labels)."""
+        places = torch.arange(words.shape[1], device=words.device)
+        inside = (spans[..., :1] <= places) & (places < spans[..., 1:])
+        weights = torch.where(inside, self.attention(words).mT, -1e9).softmax(-1)
+        return self.mlp(weights @ words)
+
+    def loss(self, batch: Batch) -> Tensor:
+        spans = batch.gold["spans"]
+        logits = self.classify(self.predict(batch.vectors)["words"], spans)
+        gold = batch.gold["labels"].to(logits.dtype)
+        errors = binary_cross_entropy_with_logits(logits, gold, reduction="none").sum(-1)
+        return ((errors * (spans[..., 1] > 0)).sum(1) / batch.mask.sum(1)).sum()
+
+    def facts(self) -> dict[str, float]:
+        weights = [] if self.mix is None else self.mix.weights.tolist()
+        return {f"weight_of_layer_{layer}": weight for layer, weight in enumerate(weights)}
+
+    @torch.no_grad()
+    def fold(self, scaling: Tensor) -> None:
+        if self.mix is None:
+            super().fold(scaling)
+        else:
+            self.mix.scaling.copy_(scaling)

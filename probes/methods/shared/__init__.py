@@ -1,1 +1,0 @@
-"""What several probes have in common."""

@@ -1,0 +1,222 @@
+"""From overrides to plain settings, by Hydra, with its errors put in a user's terms."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
+from hydra.errors import HydraException, MissingConfigException
+from hydra.version import VersionBase
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from probes.core.errors import ProbesError, first_line, suggest
+from probes.core.workspace import absolute
+
+CONFIG_MODULE = "probes.conf"
+
+# A part's own class knows its keys, of which its YAML may list only some.
+_GROUPS = ("model", "dataset", "target", "probe", "control", "recipe", "analysis")
+_PART_KEY = re.compile(rf"\+?({'|'.join(_GROUPS)})\.")
+# Settings whose value is a path or a name, even if it looks like a number.
+_TEXT_KEY = re.compile(
+    r"(^|[.+_])(run|dir|subdir|train|dev|test|alignments|folder|path|name|label|config|revision"
+    r"|tokenizer|suite|hold_out|project|entity|group)$"
+)
+
+
+def plain_config(config: DictConfig, overrides: Sequence[str]) -> dict[str, Any]:
+    """The resolved config as plain values."""
+    with explained():
+        plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    changed = {override.lstrip("+").partition("=")[0] for override in overrides}
+    if "model.name" in changed and "model.label" not in changed and "kind" in plain["model"]:
+        plain["model"]["label"] = plain["model"]["name"]  # it is no longer the YAML's model
+    if not changed & {"probe", "probe.depth"}:
+        _suit_default_probe(plain)
+    plain.pop("sweep", None)
+    return dict(plain)
+
+
+def _suit_default_probe(plain: dict[str, Any]) -> None:
+    """With no probe named, a target that has no depths gets the distance half of `structural`."""
+    from probes.data.targets.base import Target
+
+    structural = plain.get("probe", {}).get("label") == "structural"
+    if structural and "depths" not in Target.build_part(plain["target"]).offers:
+        plain["probe"] |= {"label": "distance", "depth": False}
+
+
+def literal(text: str) -> str:
+    """A value that Hydra reads as exactly this text."""
+    return QuotedString(escaped(text), Quote.single).with_quotes()
+
+
+def as_override(key: str, value: Any, sweeping: bool = False) -> str:
+    """A Python value as it would be typed. In a sweep, a list is the values to take in turn."""
+
+    def typed(item: Any) -> str:
+        item = item.tolist() if hasattr(item, "tolist") else item
+        if item is None or isinstance(item, bool | int | float):
+            return json.dumps(item)
+        if isinstance(item, str | os.PathLike):
+            return literal(os.fspath(item))
+        if isinstance(item, list | tuple | range):
+            return f"[{','.join(map(typed, item))}]"
+        if isinstance(item, dict):
+            return "{" + ",".join(f"{name}:{typed(part)}" for name, part in item.items()) + "}"
+        raise ProbesError(
+            f"{key} cannot be a {type(item).__name__}. Give a number, text or a path."
+        )
+
+    text = typed(value)
+    if text == "[]" and sweeping:
+        raise ProbesError(f"{key} has no values. Give at least one.")
+    swept = sweeping and text[0] == "[" and not key.startswith("sweep.")
+    return f"{key}={text[1:-1] if swept else text}"
+
+
+def escaped(text: str) -> str:
+    """Text in which OmegaConf finds no interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def quoted(argument: str) -> str:
+    """An override whose paths and names reach the program as they were typed.
+
+    Hydra's grammar refuses brackets, accents and `=`, reads 2024_01 and 2.10 as numbers, and
+    interpolates ${...} even in the name of a file.
+    """
+    key, equals, value = argument.partition("=")
+    if not equals:
+        return argument
+    try:
+        parsed = OverridesParser.create().parse_overrides([argument])[0]
+    except HydraException:
+        return f"{key}={literal(value)}"
+    if key in (*_GROUPS, "experiment", "launcher") and type(parsed.value()) in (int, float, bool):
+        return f"{key}={literal(value)}"
+    if parsed.is_sweep_override():
+        if os.path.exists(os.path.expanduser(value)):
+            return f"{key}={literal(value)}"
+        if re.search(r"""[(\[{'"\\]""", value):
+            return argument
+        values = (quoted(f"{key}={each.strip()}").partition("=")[2] for each in value.split(","))
+        return f"{key}={','.join(values)}"
+    read = parsed.value()
+    if isinstance(read, str):
+        named = re.match(r".*\$\{[^/]*", read)
+        is_file = named and os.path.exists(os.path.expanduser(named[0]))
+        return f"{key}={literal(read)}" if is_file else argument
+    intact = read is None or (type(read) in (int, float) and str(read) == value)
+    return f"{key}={literal(value)}" if _TEXT_KEY.search(key) and not intact else argument
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = (error.missing_cfg_file or "").partition("/")
+        if group == "hydra":
+            subgroup, _, option = option.partition("/")
+            group = f"hydra/{subgroup}"
+        if not error.options:
+            raise ProbesError(first_line(error)) from None
+        hint = suggest(option, error.options)
+        if group == "hydra/launcher":
+            hint = "Install its extra: pip install '.[joblib]', '.[submitit]' or '.[ray]'."
+        if group == "model":
+            hint += " For any other, use model=hf model.name=ID."
+        raise ProbesError(f"{group}={option} is not known. {hint}") from None
+    except yaml.YAMLError as error:
+        raise ProbesError(f"A config file is not valid YAML: {error}") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        raise ProbesError(_describe(error)) from None
+
+
+def _describe(error: Exception) -> str:
+    text = str(error)
+    if missing := re.search(r"Missing mandatory value: (\S+)", text):
+        return f"{missing[1]} is not set. Add {missing[1]}=..."
+    if unknown := re.match(r"Could not override '([^']+)'", text):
+        key = unknown[1]
+        if "No match in the defaults list" in text:
+            return f"{key} does not apply to this command. `--help` lists what does."
+        return f"{key} is not a setting here. {_nearest_key(key, error.__cause__)}"
+    if ambiguous := re.match(r"Ambiguous value for argument '(.*)'", text):
+        return f"{ambiguous[1]} names several values. Add -m to run them as a sweep."
+    if hasattr(error, "override"):
+        return f"Could not read {error.override!r} ({first_line(error)}). Write key=value."
+    cause = f" ({first_line(error.__cause__)})" if error.__cause__ else ""
+    return f"{first_line(error)}{cause}"
+
+
+def _nearest_key(key: str, cause: BaseException | None) -> str:
+    node = getattr(cause, "parent_node", None)
+    if not isinstance(node, DictConfig):
+        return "`--help` lists the settings."
+    prefix = str(getattr(cause, "full_key", key)).rpartition(".")[0]
+    names = (f"{prefix}.{name!s}".lstrip(".") for name in node if name not in ("hydra", "kind"))
+    return suggest(key, names)
+
+
+class Composer:
+    """Composes configs outside a running Hydra job. Get one from `composing`."""
+
+    def __init__(self, search: list[str]) -> None:
+        self.search = search
+
+    def prepared(self, overrides: Sequence[str]) -> list[str]:
+        forced = (f"++{each.lstrip('+')}" if _PART_KEY.match(each) else each for each in overrides)
+        return [*self.search, *map(quoted, forced)]
+
+    def plain(self, config_name: str, overrides: Sequence[str]) -> dict[str, Any]:
+        with explained():
+            return plain_config(hydra.compose(config_name, self.prepared(overrides)), overrides)
+
+    def with_hydra(self, overrides: Sequence[str], config_name: str = "config") -> DictConfig:
+        with explained():
+            return hydra.compose(config_name, self.prepared(overrides), return_hydra_config=True)
+
+    def model_overrides(self, names: Sequence[Any]) -> dict[str, list[Any]]:
+        """What chooses these models, each the name of a YAML, a hub id or a folder."""
+        known = set(GlobalHydra.instance().config_loader().get_group_options("model"))
+        if all(isinstance(name, str) and name in known for name in names):
+            return {"model": list(names)}
+        return {"model": ["hf"], "model.name": [self.model(name)["name"] for name in names]}
+
+    def model(self, name: Any) -> dict[str, Any]:
+        """The settings of `model=name` if there is such a YAML, else of that hub id or folder."""
+        known = name in GlobalHydra.instance().config_loader().get_group_options("model")
+        chosen = [f"model={name}"] if known else ["model=hf", as_override("model.name", name)]
+        return dict(self.plain("config", chosen)["model"])
+
+
+@contextmanager
+def composing(config_dir: str | None = None) -> Iterator[Composer]:
+    """A Hydra of our own. One that the caller is running is set aside, and then put back."""
+    search = []
+    if config_dir:
+        if not absolute(config_dir).is_dir():
+            raise ProbesError(f"{config_dir}: no such folder. Check --config-dir.")
+        search = [f"hydra.searchpath=[{literal(f'file://{absolute(config_dir)}')}]"]
+    states, instances = (GlobalHydra, HydraConfig, JobRuntime, VersionBase), Singleton._instances
+    outer: dict[type, Any] = {state: instances.pop(state) for state in states if state in instances}
+    try:
+        with hydra.initialize_config_module(CONFIG_MODULE, job_name="train", version_base="1.3"):
+            yield Composer(search)
+    finally:
+        for state in states:
+            Singleton._instances.pop(state, None)
+        Singleton._instances.update(outer)

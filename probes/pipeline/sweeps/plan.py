@@ -1,0 +1,119 @@
+"""From a sweep's settings to its jobs, each with a folder named by its config."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from probes.core.errors import ProbesError
+from probes.core.files import digest
+from probes.core.parts import Positive, Settings
+from probes.models.loaded import Loaded
+from probes.pipeline.sweeps.jobs import EvaluationJob, FitJob, shared_memo
+from probes.pipeline.train import Training
+from probes.runs.results import INCIDENTAL
+
+
+class FollowUp(Settings):
+    """Run `evaluate` with the overrides in `with` on every fit that matches `of`."""
+
+    of: str = ""
+    overrides: str = Field(alias="with")
+
+
+class SweepSettings(Settings):
+    grids: tuple[str, ...] = ()
+    evaluations: tuple[FollowUp, ...] = ()
+    max_stored_checkpoints: Positive = 4
+    report: bool = True
+
+
+def slug(text: str) -> str:
+    """A user's text as a safe part of a file name."""
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", text)[-48:].strip("-.") or "x"
+
+
+@dataclass
+class Planned:
+    job: FitJob
+    settings: dict[str, Any]  # resolved
+    checkpoint: tuple[str, ...]  # how the sweep named its model, if by name or revision
+    layers: tuple[int, ...]
+    sweep: str
+    evaluations: list[EvaluationJob] = field(default_factory=list)
+
+    @cached_property
+    def entries(self) -> list[Path]:
+        """In the activation store. Their precision may have to be checked, on the model."""
+        setup = self.job.training(self.sweep).setup
+        splits = setup.corpus.splits.values() if setup.layers else ()
+        try:
+            return [f for s in splits for f in setup.store.folders(setup.encoder, s, setup.layers)]
+        except ProbesError:  # the job meets it again, and reports it
+            return []
+
+
+class Plan:
+    """Every fit is checked as it is added, so that all mistakes show before any long work."""
+
+    def __init__(self, folder: Path, name: str, loaded: Loaded | None = None) -> None:
+        self.folder, self.name, self.loaded = folder, name, loaded
+        self.fits: dict[Path, Planned] = {}
+        self.failures: dict[str, str] = {}
+
+    def add_fit(self, title: str, config: dict[str, Any], checkpoint: tuple[str, ...]) -> None:
+        config["wandb"]["group"] = config["wandb"]["group"] or self.folder.name
+        training = Training.of(config, self.loaded, shared_memo(self.name))
+        setup, names = training.setup, training.planned.names()
+        parts = [names["dataset"], names["probe"], Path(names["model"]).name]
+        parts += [revision] if (revision := config["model"].get("revision")) else []
+        parts += [names["control"]] if names["control"] != "none" else []
+        parts += [f"{key}{names[key]}" for key in ("layer", "rank", "seed")]
+        folder = self.folder / "-".join([*map(slug, map(str, parts)), training.settings_digest[:8]])
+        # A worker has its own hardware, and must use the folders that were chosen here.
+        places = {key: getattr(training.planned, key) for key in ("data_dir", "cache_dir")}
+        job = FitJob(title, folder, setup.experiment.model_copy(update=places), training.identity)
+        settings = training.planned.model_dump(mode="json")
+        self.fits.setdefault(folder, Planned(job, settings, checkpoint, setup.layers, self.name))
+
+    def add_evaluation(
+        self, planned: Planned, overrides: list[str], changes: dict[str, Any]
+    ) -> None:
+        """Incidental settings, such as the device, are the fit's unless `overrides` name them."""
+        fit, title = planned.job, " ".join(overrides)
+        typed = {re.split("[.=]", override)[0] for override in overrides}
+        own = {key: value for key, value in changes.items() if key not in INCIDENTAL}
+        folder = fit.folder.with_name(f"{fit.folder.name}--{slug(title)}-{digest(own)[:8]}")
+        shared = fit.experiment.model_dump(mode="json", include=set(INCIDENTAL) - typed)
+        if all(job.folder != folder for job in planned.evaluations):
+            job = EvaluationJob(f"{fit.title}, then {title}", folder, fit, changes | shared)
+            planned.evaluations.append(job)
+
+    def require_some_fit(self) -> None:
+        if not self.fits:
+            raise ProbesError("\n".join(list(dict.fromkeys(self.failures.values()))[:5]))
+
+
+def share_extraction(waiting: list[Planned]) -> None:
+    """Tell each fit which other layers of its input are wanted, so that one pass serves all."""
+
+    def input_of(planned: Planned) -> str:
+        return planned.entries[0].name.partition("-")[0] if planned.entries else ""
+
+    wanted: dict[str, set[int]] = defaultdict(set)
+    for planned in waiting:
+        wanted[input_of(planned)].update(planned.layers)
+    for planned in waiting:
+        planned.job.other_layers = tuple(sorted(wanted[input_of(planned)]))
+
+
+def matches(settings: dict[str, Any], key: str, values: list[Any]) -> bool:
+    """Whether a fit's `key`, such as "probe" or "probe.curvature", is one of `values`."""
+    found: Any = settings
+    for part in key.split("."):
+        found = found.get(part) if isinstance(found, dict) else None
+    return (found["label"] if isinstance(found, dict) else found) in values

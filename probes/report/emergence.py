@@ -1,0 +1,253 @@
+"""When each structure appears during training, from runs on several checkpoints of one model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from probes.core.errors import ProbesError
+from probes.figures.style import COLOURS, MUTED, format_amount, new_figure, plain_log_ticks, shorten
+from probes.metrics.emergence import FEWEST_CHECKPOINTS, Emergence, fit_emergence
+from probes.metrics.names import format_score
+from probes.report.blocks import Cell, Chart, Section, Table
+from probes.report.comparison import (
+    Best,
+    across_models,
+    best_layer,
+    headline,
+    score_label,
+    scored_fits,
+    series_names,
+)
+from probes.report.runs import Run, group_by
+from probes.report.training_axis import Axis, Stage, read_axis, stage_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+_INTERVAL_IN_ERRORS = 2 * 1.96  # the width of a 95% interval
+_METHOD = (
+    "At each checkpoint the layer is chosen on dev. The emergence point is the midpoint of a "
+    "logistic curve in log training. Its 95% interval covers the scatter of the scores, not "
+    "another training run of the model."
+)
+_NO_POINT = {
+    "flat": "flat, so no emergence point",
+    "falls": "falls, so no emergence point",
+    "irregular": "goes both up and down, so no emergence point",
+    "too few": f"too few checkpoints (a fit needs {FEWEST_CHECKPOINTS})",
+}
+
+# A log axis has no 0, so the untrained model is drawn this many times before the next checkpoint.
+_ZERO_GAP = 5
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    measure: str  # such as "UUAS, test"
+    amounts: np.ndarray  # (checkpoints,), rising
+    scores: np.ndarray
+    bounds: np.ndarray  # (checkpoints, 2)
+    fit: Emergence
+
+
+def emergence_sections(runs: Sequence[Run]) -> list[Section]:
+    stages = {run: stage for run in scored_fits(runs) if (stage := stage_of(run))}
+    families = sorted(group_by(stages, lambda run: stages[run].family).items())
+    found: list[Section] = []
+    for family, members in families:
+        suffix = f"-{len(found) + 1}" if found else ""
+        if section := _section(family, {run: stages[run] for run in members}, suffix):
+            found.append(section)
+    return found
+
+
+def _section(family: str, stages: dict[Run, Stage], suffix: str) -> Section | None:
+    warnings: list[str] = []
+    try:
+        axis = read_axis(next(iter(stages)).folder)
+    except ProbesError as error:
+        axis, warnings = Axis(), [f"{error} Steps are shown instead."]
+    series = []
+    for _, runs in sorted(group_by(stages, across_models).items()):
+        points = _best_by_step(runs, stages, warnings)
+        if len(points) > 1:
+            series.append(points)
+    if not series:
+        return None
+    samples = [next(iter(points.values())).runs[0] for points in series]
+    names = series_names(samples)
+    curves = [_curve(*parts, axis) for parts in zip(names, samples, series, strict=True)]
+    title = "/".join(PurePath(family).parts[-2:])
+    chart = Chart(
+        f"emergence{suffix}",
+        "Scores against training. Bars under the scaled curves are the emergence intervals.",
+        partial(emergence_curves, curves, axis.unit, axis.child),
+        footnote=f"{title}, {', '.join(sorted({run['dataset'] for run in samples}))}",
+    )
+    ranked = sorted(zip(curves, series, strict=True), key=lambda pair: _sort_key(pair[0].fit))
+    header = ["Target", "Score", "Checkpoints", "First", "Last", "Last best layer"]
+    header += [f"Emergence ({axis.unit})", *(["Times a child's input"] if axis.child else [])]
+    rows = [_row(curve, points, axis) for curve, points in ranked]
+    table = Table(f"emergence{suffix}", "Emergence points, earliest first.", header, rows, 2)
+    order = describe_order([curve for curve, _ in ranked])
+    return Section(f"Emergence: {title}", [order, chart, table, _METHOD], warnings)
+
+
+def describe_order(curves: Sequence[Curve]) -> str:
+    """Of curves sorted by midpoint. One comes before another only if their intervals are apart."""
+    rising = [curve for curve in curves if curve.fit.shape == "rises"]
+    said = [
+        f"{a.name} emerges before {b.name}."
+        if a.fit.precedes(b.fit)
+        else f"The order of {a.name} and {b.name} is not settled: their intervals overlap."
+        for a, b in pairwise(rising)
+    ]
+    for curve in curves:
+        if curve.fit.shape != "rises":
+            said.append(f"{curve.name}: {_NO_POINT[curve.fit.shape]}.")
+        elif curve.fit.latest is None:
+            said.append(f"{curve.name} may still be rising, so its midpoint has no upper bound.")
+        elif len(rising) == 1:
+            said.append(f"{curve.name} emerges at {_point(curve.fit).text}.")
+    return " ".join(said)
+
+
+def _best_by_step(
+    runs: Sequence[Run], stages: dict[Run, Stage], warnings: list[str]
+) -> dict[float, Best]:
+    points = {}
+    for step, some in sorted(group_by(runs, lambda run: stages[run].step).items()):
+        where = f"Step {step:,.0f} of {some[0]['target']} is left out:"
+        if len({run["model"] for run in some}) > 1 or len(set(map(_weights, some))) > 1:
+            warnings.append(f"{where} different checkpoints have that number.")
+        elif best := best_layer(some):
+            points[step] = best
+        else:
+            warnings.append(f"{where} its score is undefined.")
+    warnings += _identical(runs, stages)
+    layers = group_by(runs, lambda run: stages[run].step).values()
+    if len({frozenset(run["layer"] for run in some) for some in layers}) > 1:
+        warnings.append(
+            f"Not every checkpoint was probed at the same layers for {runs[0]['target']}."
+        )
+    return points
+
+
+def _weights(run: Run) -> str:
+    return str({k: v for k, v in run.results.weights.items() if k != "random_seed"})
+
+
+def _identical(runs: Sequence[Run], stages: dict[Run, Stage]) -> list[str]:
+    """Two commits or folders can hold the same weights, which then give the very same loss."""
+    own = [run for run in runs if run["control"] == "none"]
+    same_fit = group_by(own, lambda r: (r["layer"], r["seed"], r.metric("dev/loss") or _weights(r)))
+    steps = {tuple(sorted({stages[run].step for run in some})) for some in same_fit.values()}
+    return [
+        f"Steps {', '.join(f'{step:.0f}' for step in alike)} have identical weights up to a probed "
+        f"layer, so the {runs[0]['target']} curve is flat between them whatever the model learns. "
+        "Check that these are different checkpoints."
+        for alike in sorted(steps)
+        if len(alike) > 1
+    ]
+
+
+def _curve(name: str, sample: Run, points: dict[float, Best], axis: Axis) -> Curve:
+    amounts = np.array(list(points)) * axis.per_step
+    scores = np.array([best.score.mean for best in points.values()])
+    bounds = np.array([b.score.interval or (b.score.mean,) * 2 for b in points.values()])
+    error = float(np.ptp(bounds, axis=1).mean()) / _INTERVAL_IN_ERRORS
+    fit = fit_emergence(amounts, scores, error)
+    return Curve(name, score_label(sample), amounts, scores, bounds, fit)
+
+
+def _sort_key(fit: Emergence) -> float:
+    return fit.midpoint if fit.shape == "rises" else np.inf
+
+
+def _row(curve: Curve, points: dict[float, Best], axis: Axis) -> list[str | Cell]:
+    last, fit = points[max(points)], curve.fit
+    metric = headline(last.runs)
+    row: list[str | Cell] = [curve.name, curve.measure, str(len(points))]
+    row += [format_score(metric, curve.scores[0]), last.score.cell(metric), str(last.layer)]
+    row.append(_point(fit))
+    if axis.child:
+        ratios = (format_amount(fit.midpoint / amount) for amount in reversed(axis.child))
+        row.append(" to ".join(ratios) if fit.is_bounded else "n/a")
+    return row
+
+
+def _point(fit: Emergence) -> Cell:
+    if fit.shape != "rises":
+        return Cell(_NO_POINT[fit.shape])
+    if fit.earliest and fit.latest:
+        interval = f"[{format_amount(fit.earliest)}, {format_amount(fit.latest)}]"
+        return Cell(format_amount(fit.midpoint), interval)
+    if fit.earliest:
+        return Cell(f"{format_amount(fit.earliest)} or later")
+    return Cell(f"{format_amount(fit.latest)} or earlier" if fit.latest else "not bounded")
+
+
+def emergence_curves(
+    curves: Sequence[Curve], unit: str, child: tuple[float, float] | None
+) -> "Figure":
+    figure = new_figure(9.6, 4.2 + 0.18 * len(curves))
+    raw, scaled = figure.subplots(1, 2, sharex=True)
+    first = min(curve.amounts[curve.amounts > 0].min() for curve in curves)
+    zero = min(first, *(child or (first,))) / _ZERO_GAP
+    for index, curve in enumerate(curves):
+        colour = COLOURS[index % len(COLOURS)]
+        places = np.where(curve.amounts > 0, curve.amounts, zero)
+        label = f"{shorten(curve.name, 130)} ({curve.measure})"
+        rises = curve.fit.shape == "rises"
+        label += "" if rises else f": {curve.fit.shape}, no fit"
+        raw.plot(places, curve.scores, "o-", color=colour, markersize=3.5, label=label)
+        raw.fill_between(places, *curve.bounds.T, color=colour, alpha=0.15, linewidth=0)
+        if rises:
+            _draw_scaled(scaled, curve, places, colour, height=-0.08 - 0.05 * index)
+        else:
+            spread = (curve.scores - curve.scores.min()) / (np.ptp(curve.scores) or 1)
+            scaled.plot(places, spread, "o:", color=colour, markersize=3.5, markerfacecolor="white")
+    for axes in (raw, scaled):
+        axes.set(xscale="log", xlabel=f"Training ({shorten(unit)})")
+        if child:
+            name = "A child's input, as supplied" if axes is raw else None
+            axes.axvspan(*child, color=MUTED, alpha=0.3, linewidth=1, label=name)
+    _label_axis((raw, scaled), zero if any(curve.amounts[0] == 0 for curve in curves) else None)
+    raw.set(title="Best layer's score, with its 95% interval", ylabel="Score")
+    scaled.set(title="Scaled, with any logistic fit and its midpoint", ylabel="Lowest to highest")
+    raw.legend(loc="upper left", bbox_to_anchor=(0, -0.16))
+    return figure
+
+
+def _draw_scaled(axes: Any, curve: Curve, places: np.ndarray, colour: str, height: float) -> None:
+    low, span, fit = curve.scores.min(), np.ptp(curve.scores), curve.fit
+    axes.plot(places, (curve.scores - low) / span, "o", color=colour, markersize=3.5)
+    fine = np.geomspace(curve.amounts[curve.amounts > 0][0], curve.amounts[-1], 200)
+    axes.plot(fine, (fit.curve(fine) - low) / span, color=colour)
+    ends = fit.earliest or fine[0], fit.latest or fine[-1]
+    axes.plot(ends, [height] * 2, color=colour, linewidth=2)
+    for end, bound, arrow in zip(ends, (fit.earliest, fit.latest), "<>", strict=True):
+        axes.plot(end, height, "|" if bound else arrow, color=colour)
+    if fit.is_bounded:
+        axes.plot(fit.midpoint, height, "D", color=colour, markersize=5)
+        middle = (fit.floor + fit.rise / 2 - low) / span
+        axes.plot([fit.midpoint] * 2, [height, middle], ":", color=colour, linewidth=1)
+
+
+def _label_axis(panels: Sequence[Any], zero: float | None) -> None:
+    """Plain-text ticks, kept away from the made-up place of 0 if there is one."""
+    left, right = panels[0].get_xlim()
+    edge = zero * _ZERO_GAP**0.5 if zero else left
+    for axes in panels:
+        plain_log_ticks(axes, edge, right)
+        if zero:
+            names = [label.get_text() for label in axes.get_xticklabels()]
+            axes.set_xticks([zero, *axes.get_xticks()], ["0", *names])
+            axes.axvline(edge, color=MUTED, linewidth=0.8, linestyle="--")

@@ -1,1 +1,0 @@
-"""What several scorers have in common."""

@@ -1,0 +1,102 @@
+import itertools
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from probes.cli.dashboard import build_workspace
+from probes.pipeline.config import composing
+from probes.runs.tracking import Tracking
+from tests.support import DEMO, ROOT, wandb_runs
+
+
+@pytest.fixture(autouse=True)
+def not_logged_in(monkeypatch):
+    import wandb
+
+    monkeypatch.delenv("WANDB_MODE")
+    yield
+    wandb.teardown()
+
+
+def test_a_fit_is_logged_offline_with_its_figures(cli, quick):
+    run = cli("train", *quick, *DEMO, "probe=polar", "figures=true")
+    (logged,) = wandb_runs(run.folder)
+    assert "offline-run" in next(run.folder.rglob("*.wandb")).parent.name
+    flat = {"probe": "polar", "layer": 2, "rank": 8, "dataset": "demo", "control": "none"}
+    assert logged["config"].items() >= (flat | {"provenance": "synthetic"}).items()
+    assert logged["history"][-1].items() >= run.metrics.items()
+    assert any(key.startswith("figures/edge_pca") for key in logged["history"][-1])
+    assert logged["history"][0]["train/loss"] > 0
+    assert logged["exit"] == 0
+
+
+def test_a_sweep_is_one_group_with_a_run_for_each_fit(cli, quick):
+    sweep = cli("train", "-m", *quick, *DEMO, "layer=1,2", "sweep.report=false")
+    logged = wandb_runs(sweep.folder)
+    assert [(run["group"], run["config"]["layer"]) for run in logged] == [
+        ("run-0", 1),
+        ("run-0", 2),
+    ]
+    for section in build_workspace("someone", "project").sections:
+        assert section.panels[0].x in logged[0]["history"][-1]
+        assert section.panels[0].y[0] in logged[0]["history"][-1]
+
+
+@pytest.mark.parametrize("method", ["wandb.init", "wandb.Run.log", "wandb.Run.finish"])
+def test_a_failure_of_wandb_costs_no_results(cli, quick, monkeypatch, method):
+    def broken(*_, **__):
+        raise ConnectionError("the service went away")
+
+    expected = cli("train", *quick, *DEMO, "wandb.mode=disabled").metrics
+    with monkeypatch.context() as patch:
+        patch.setattr(method, broken)
+        run = cli("train", *quick, *DEMO)
+    assert run.metrics == expected
+    assert run.err.count("W&B failed") == 1
+
+
+def test_online_only_when_logged_in(monkeypatch, tmp_path):
+    assert Tracking().chosen_mode() == Tracking(mode="online").chosen_mode() == "offline"
+    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password 0123")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert Tracking().chosen_mode() == "online"
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    assert Tracking().chosen_mode() == "offline"
+
+
+def test_the_command_lines_of_a_sweep_agent(corpora, tmp_path):
+    from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+
+    sweep = yaml.safe_load((ROOT / "sweep.yaml").read_text())
+    axes = {k: v.get("values", [v.get("value")]) for k, v in sweep["parameters"].items()}
+    lines = []
+    for values in itertools.product(*axes.values()):
+        chosen = {key: {"value": value} for key, value in zip(axes, values, strict=True)}
+        macros = create_sweep_command_args({"args": chosen})
+        macros |= {"env": ["/usr/bin/env"], "interpreter": [sys.executable]}
+        macros["program"] = [str(ROOT / sweep["program"])]
+        lines.append([word for macro in sweep["command"] for word in macros[macro[2:-1]]])
+    with composing() as composer:
+        configs = [composer.plain("config", line[3:]) for line in lines[::4]]
+    assert {config["layer"] for config in configs} == set(range(13))
+    # One line runs as it stands, on the start of EWT so that it is quick.
+    (tmp_path / "ewt").mkdir()
+    for path in (corpora / "ewt").glob("*.conllu"):
+        (tmp_path / "ewt" / path.name).write_text("\n\n".join(path.read_text().split("\n\n")[:12]))
+    environment = os.environ | {"PROBES_DATA": str(tmp_path)}
+    subprocess.run(lines[6], cwd=tmp_path, env=environment, check=True)
+    (logged,), (results,) = wandb_runs(tmp_path), tmp_path.rglob("results.json")
+    assert (logged["config"]["layer"], logged["config"]["rank"]) == (1, 8)
+    metric = sweep["metric"]["name"]
+    assert logged["history"][-1][metric] == json.loads(results.read_text())["metrics"][metric]
+
+
+def test_the_dashboard(cli):
+    spec = build_workspace("someone", "project")._to_model().model_dump_json(by_alias=True)
+    assert all(word in spec for word in ("dev/uuas", '"layer"', '"rank"', "model", "probe"))
+    assert "Scores against rank: dev/uuas" in cli("dashboard", "--entity=a", "--dry-run").out
+    cli("dashboard", "--entity=a").refused("wandb login")
