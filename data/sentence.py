@@ -49,6 +49,9 @@ class Sentence:
     features: tuple[str, ...] = ()
     brackets: tuple[Bracket, ...] = ()  # (label, start, end), half-open, parent first
     categories: tuple[str, ...] = ()  # for targets across a corpus: phone or synset, else ""
+    misc: tuple[str, ...] = ()  # CoNLL-U's last column
+    enhanced: tuple[tuple[str, str], ...] = ()  # the id and DEPS of each word and empty node
+    multiwords: tuple[tuple[int, int, str, str], ...] = ()  # (start, end, form, MISC), half-open
     name: str = ""  # the corpus's own id
     document: str = ""  # shared by sentences that are not independent; empty if unmarked
     source: str = ""  # the file that it came from
@@ -82,7 +85,7 @@ class Sentence:
         return 2 * sum(not form.strip("_") for form in self.forms) > len(self)
 
     def content(self) -> object:
-        """All that a score can depend on, as JSON."""
+        """All that a score can depend on, as JSON. `categories` stands for any more."""
         tags = [self.lemmas, self.upos, self.xpos, self.features, self.categories]
         return [self.forms, self.heads, self.relations, self.brackets, tags]
 

@@ -139,7 +139,9 @@ def _cells(path: Path, number: int, line: str, columns: Sequence[str], due: str)
 
 def _sentence(path: Path, rows: list[Row], name: str, document: str, position: int) -> Sentence:
     lines, words = zip(*(row for row in rows if row[1][0].isdigit()), strict=True)
-    _, forms, lemmas, upos, xpos, features, head_texts, relations, _, _ = zip(*words, strict=True)
+    _, forms, lemmas, upos, xpos, features, head_texts, relations, deps, misc = zip(
+        *words, strict=True
+    )
     if not any(head_texts):  # CoNLL-U Plus with no such column
         head_texts = relations = ()
     for text, line in zip(head_texts, lines, strict=False):
@@ -149,6 +151,8 @@ def _sentence(path: Path, rows: list[Row], name: str, document: str, position: i
     heads = tuple(map(int, head_texts))
     if heads and (fault := tree_fault(heads)):
         raise file_error(path, lines[fault[0]], fault[1])
+
+    ranges = [(row, *row[0].split("-")) for _, row in rows if "-" in row[0]]
 
     def shared(column: Sequence[str]) -> tuple[str, ...]:
         return tuple(map(intern, column))  # one copy of each tag keeps large corpora small
@@ -161,6 +165,13 @@ def _sentence(path: Path, rows: list[Row], name: str, document: str, position: i
         upos=shared(upos),
         xpos=shared(xpos),
         features=shared(features),
+        misc=shared(misc),
+        enhanced=tuple((intern(row[0]), intern(row[8])) for _, row in rows if "-" not in row[0])
+        if set(deps) - {"_", ""}
+        else (),
+        multiwords=tuple(
+            (int(first) - 1, int(last), row[1], row[9]) for row, first, last in ranges
+        ),
         name=name,
         document=document,
         source=intern(str(path)),

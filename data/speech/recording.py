@@ -40,5 +40,5 @@ class Recording(Sentence):
 
 
 _NO_WORD_ANNOTATION: dict[str, Any] = dict.fromkeys(
-    ("heads", "relations", "lemmas", "upos", "xpos", "features"), ()
+    ("heads", "relations", "lemmas", "upos", "xpos", "features", "misc"), ()
 )

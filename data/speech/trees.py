@@ -96,12 +96,14 @@ def timed_tree(transcript: Transcript) -> Recording | None:
     heads = tuple(map(spoken_head, times))
     if heads.count(0) != 1:
         return None
-    columns = ("forms", "relations", "lemmas", "upos", "xpos", "features")
+    columns = ("forms", "relations", "lemmas", "upos", "xpos", "features", "misc")
     whole = Recording(**{each.name: getattr(sentence, each.name) for each in fields(sentence)})
     return replace(
         whole,
         **{name: tuple(getattr(sentence, name)[word] for word in times) for name in columns},  # type: ignore[arg-type]
         heads=heads,
+        enhanced=(),
+        multiwords=(),
         times=tuple(times.values()),
         speaker=transcript.comments.get("speaker_id") or transcript.comments.get("speaker", ""),
     )

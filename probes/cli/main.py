@@ -27,6 +27,7 @@ COMMANDS = {
     "parse": ("parse", "Print or draw the trees that a saved probe finds in your sentences."),
     "inspect": ("data", "Show what is read from a file, or why it is refused."),
     "cache": ("data", "List or clear the activation store."),
+    "doctor": ("doctor", "Check this machine, and say how to fix what is wrong."),
     "dashboard": (
         "dashboard",
         "Create a Weights & Biases workspace of scores against layer and rank.",

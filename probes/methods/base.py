@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from probes.core.errors import ProbesError
 from probes.core.parts import Part
 from probes.data.examples import Batch, Examples, Gold
-from probes.data.sentence import Sentence
+from probes.data.sentence import Corpus, Sentence
 from probes.data.targets.base import Target
 
 Labels = dict[str, list[str]]
@@ -125,6 +125,10 @@ class Method(Part):
     def layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
         """The layers that it reads, side by side."""
         return (layer,)
+
+    def select(self, corpus: Corpus) -> Corpus:
+        """The corpus with anything more that it reads put into each sentence's `categories`."""
+        return corpus
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
         """Label sets found in the training split; they are saved with the probe."""

@@ -4,14 +4,14 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware
-from probes.core.parts import Positive
+from probes.core.parts import Positive, later
 from probes.core.workspace import Workspace
 from probes.data.sentence import Split
 from probes.models.alignment import Aligner, Alignment
@@ -35,6 +35,7 @@ _SAMPLE = (
 class TextModel(PretrainedModel):
     window: Positive | None = None  # tokens read at once; None means the model's own limit
     batch_tokens: Positive = 2048
+    start_token: Literal["auto"] | bool = later("auto")
 
     def hears(self, workspace: Workspace) -> bool:
         return is_speech_model(self.checkpoint(workspace))
@@ -51,14 +52,20 @@ class TextEncoder(PretrainedEncoder):
     def __init__(self, model: TextModel, workspace: Workspace, hardware: Hardware) -> None:
         super().__init__(model, workspace, hardware)
         self.window, self.batch_tokens = model.window, model.batch_tokens
+        self.start_token = model.start_token
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"window": self.window, "start_token": "always"}
+        start = "always" if self.start_token == "auto" else self.start_token
+        return super().settings() | {"window": self.window, "start_token": start}
 
     @cached_property
     def aligner(self) -> Aligner:
         config = read_config(self.checkpoint)
-        return Aligner(self.checkpoint, needs_start=not is_encoder(config))
+        wanted = not is_encoder(config) if self.start_token == "auto" else self.start_token
+        aligner = Aligner(self.checkpoint, needs_start=bool(wanted))
+        if not self.start_token:
+            aligner.prefix = []
+        return aligner
 
     @cached_property
     def capacity(self) -> int:

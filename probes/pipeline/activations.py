@@ -166,9 +166,10 @@ class Setup:
         request = Request(workspace, e.target.kind, training)
         hears = e.control.reads_model and e.model.hears(workspace)
         key = [e.dataset.model_dump(), e.target.model_dump(), hears, str(request)]
-        return self.memo.get(
+        selected = self.memo.get(
             key, lambda: e.target.select(e.dataset.load(request), e.model, workspace)
         )
+        return e.probe.select(selected)
 
     @cached_property
     def corpus(self) -> Corpus:
