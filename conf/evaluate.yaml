@@ -11,6 +11,7 @@ defaults:
 
 run: ???
 precision: null
+other_weights: false  # true applies the probe to another model of the same width
 
 hydra:
   job:

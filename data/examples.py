@@ -73,12 +73,29 @@ class SentenceExamples(Examples):
         return SentenceExamples(self.split, vectors, self.gold)
 
     def groups(self, batching: Batching, random: np.random.Generator) -> list[np.ndarray]:
+        if len(self.split.parts) > 1:
+            return self._balanced_groups(batching, random)
         if batching.sentences:
             order = random.permutation(len(self.gold))
             return np.split(order, range(batching.sentences, len(order), batching.sentences))
         # Shuffled within each length, so that a batch is not one document.
         order = np.lexsort((random.random(len(self.gold)), self.split.lengths))
         groups = np.split(order, _cuts(self._sorted_lengths, batching.words))
+        return [groups[i] for i in random.permutation(len(groups))]
+
+    def _balanced_groups(self, batching: Batching, random: np.random.Generator) -> list[np.ndarray]:
+        """As many sentences from each treebank: a small one repeats, and a large one is sampled."""
+        parts, lengths = self.split.parts, self.split.lengths
+        sizes, each = [len(part.sentences) for part in parts], len(lengths) // len(parts)
+        members = np.split(np.arange(len(lengths)), np.cumsum(sizes)[:-1])
+        order = np.concatenate([np.resize(random.permutation(own), each) for own in members])
+        order = random.permutation(order)
+        if batching.sentences:
+            return np.split(order, range(batching.sentences, len(order), batching.sentences))
+        # Cut as one fixed draw would be, so that every epoch has as many groups.
+        usual = np.concatenate([np.resize(lengths[own], each) for own in members])
+        order = order[np.argsort(lengths[order], kind="stable")]
+        groups = np.split(order, _cuts(sorted(usual.tolist()), batching.words))
         return [groups[i] for i in random.permutation(len(groups))]
 
     def scoring_batches(self) -> Iterator[Batch]:

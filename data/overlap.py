@@ -34,8 +34,8 @@ class Seen:
 
     def shared(self, split: Split) -> dict[str, np.ndarray]:
         """For train, and for dev unless this is dev: True at each sentence that it holds too."""
-        own = _hashes(split)
-        sources = (name for name in self.hashes if name == "train" or name != split.name)
+        own, role = _hashes(split), split.name.partition("/")[0]
+        sources = (name for name in self.hashes if name == "train" or name != role)
         return {name: np.isin(own, self.hashes[name]) for name in sources}
 
 

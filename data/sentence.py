@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Literal
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
-from probes.core.errors import file_error
+from probes.core.errors import ProbesError, file_error
 from probes.core.files import digest
 
 # Gold matrices and decoders are quadratic in this; real sentences stay under a few hundred words.
@@ -58,6 +60,10 @@ class Sentence:
     line: int = 0
     position: int = 0  # counted from 0 among the sentences of that file
     held_out: bool = False  # moved out of the training file by a random split
+    treebank: str = ""  # in a corpus of several
+    # Set by a target that is no tree: float32 (n, n), and (dependent, head, type) from 0.
+    distances: bytes = b""
+    arcs: tuple[tuple[int, int, str], ...] = ()
 
     def __len__(self) -> int:
         return len(self.forms)
@@ -87,7 +93,12 @@ class Sentence:
     def content(self) -> object:
         """All that a score can depend on, as JSON. `categories` stands for any more."""
         tags = [self.lemmas, self.upos, self.xpos, self.features, self.categories]
-        return [self.forms, self.heads, self.relations, self.brackets, tags]
+        own = [self.treebank, self.distances and xxh3_128_hexdigest(self.distances), self.arcs]
+        return [self.forms, self.heads, self.relations, self.brackets, tags, *filter(None, own)]
+
+
+class WithheldError(ProbesError):
+    """A file has underscores for its words."""
 
 
 def usable(sentences: list[Sentence], source: str) -> list[Sentence]:
@@ -96,7 +107,7 @@ def usable(sentences: list[Sentence], source: str) -> list[Sentence]:
         raise file_error(source, None, "no sentences. Check that this is the right file.")
     if all(each.withheld or not "".join(each.forms).strip("_") for each in sentences):
         message = "the words were withheld: the forms are _. Merge the text in, as its makers say."
-        raise file_error(source, None, message)
+        raise WithheldError(f"{source}: {message}")
     return sentences
 
 
@@ -115,6 +126,16 @@ class Split:
     def starts(self) -> np.ndarray:
         """The row of each sentence's first word."""
         return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def parts(self) -> list["Split"]:
+        """Each treebank of several, in order, with a name such as "test/UD_French-GSD"."""
+        runs = groupby(self.sentences, lambda sentence: sentence.treebank)
+        return [Split(f"{self.name}/{name}", list(some)) for name, some in runs if name]
+
+    @property
+    def treebanks(self) -> list[str]:
+        return [part.sentences[0].treebank for part in self.parts]
 
     @property
     def words(self) -> int:
@@ -138,6 +159,7 @@ class Corpus:
     provenance: Provenance = "gold"
     counts: dict[str, int] = field(default_factory=dict)  # such as "dev/skipped"
     notes: tuple[str, ...] = ()  # what the user must know; shown, and kept with the results
+    averaged: tuple[str, ...] = ()  # the treebanks whose mean is the score on test
 
     @property
     def digest(self) -> str:

@@ -171,7 +171,8 @@ class ControlTask(Control):
     own_gold = True
 
     def check(self, method: Method, target: Target) -> None:
-        if "relations" not in target.offers and method.needs() != {"tags"}:
+        trees = "relations" in target.offers and "graph" not in target.offers
+        if not trees and method.needs() != {"tags"}:
             raise ProbesError(
                 f"control=control_task makes dependency trees and tags, and probe={method.label} "
                 f"on target={target.label} reads neither. Use control=random_init."

@@ -12,6 +12,8 @@ Error = Literal["absolute", "squared"]
 
 def _errors(predicted: Tensor, gold: Tensor, error: Error) -> Tensor:
     difference = predicted - gold
+    if gold.is_floating_point():  # NaN stands for unknown
+        difference = difference.masked_fill(gold.isnan(), 0)
     return difference.abs() if error == "absolute" else difference.square()
 
 
@@ -43,12 +45,15 @@ def angular_loss(edges: Tensor, types: Tensor, type_count: int) -> Tensor:
 
 
 def gold_edges(points: Tensor, gold: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """s = z_head - z_dependent and its type, for each typed edge: (edges, rank) and (edges,)."""
-    types, size = gold["types"].flatten(), points.shape[1]
-    dependents = types.nonzero()[:, 0]
-    heads = dependents - dependents % size + gold["parents"].flatten()[dependents]
-    flat = points.flatten(0, 1)
-    return flat.index_select(0, heads) - flat.index_select(0, dependents), types[dependents] - 1
+    """s = z_head - z_dependent and its type, for each typed edge: (edges, rank) and (edges,).
+
+    `types` and `parents` are (batch, n), or (batch, n, most heads) in a graph.
+    """
+    types, size, flat = gold["types"].flatten(), points.shape[1], points.flatten(0, 1)
+    slots = types.nonzero()[:, 0]
+    dependents = slots // (len(types) // len(flat))
+    heads = dependents - dependents % size + gold["parents"].flatten()[slots]
+    return flat.index_select(0, heads) - flat.index_select(0, dependents), types[slots] - 1
 
 
 class Prototypes(nn.Module):

@@ -87,7 +87,7 @@ class Dataset(Part):
         if punctuation == "auto":
             punctuation = choose_convention(everything)
         check_convention(everything, punctuation)
-        if request.target not in ("phonemes", "wordnet"):  # which score no tree
+        if request.target not in ("phonemes", "wordnet", "matrix"):  # which score no tree
             for name, split in splits.items():
                 left_out, warnings = audit(split, punctuation, request.target == "constituency")
                 counts[f"{name}/punctuation"] = left_out

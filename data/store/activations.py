@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
@@ -60,6 +62,16 @@ class ActivationStore:
             for key, _, missing in pending:
                 found[digest(key)] |= {k: open_entry(self._place(key, k)) for k in missing}
         return [found[digest(key)] for key in keys]
+
+    def joined(self, entries: Sequence[Entry]) -> Entry:
+        """Their rows end to end, in a file that lasts as long as the result."""
+        if len(entries) == 1:
+            return entries[0]
+        with tempfile.TemporaryFile(dir=self.folder) as file:
+            for entry in entries:
+                entry.values.tofile(file)
+            values = np.memmap(file, "<f2", "c").reshape(-1, entries[0].values.shape[1])
+        return Entry(values, np.concatenate([entry.scales for entry in entries]), {})
 
     def _extract_all(
         self,

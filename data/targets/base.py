@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class Target(Part):
     group = "target"
     # What a probe may ask for: "distances", "depths", "relations", "brackets", "tags".
+    # With "graph", relations are those of `Sentence.arcs`; with "unknown distances", some are NaN.
     offers: ClassVar[frozenset[str]]
     # False if its pairs are drawn across the corpus, so that word order means nothing to it.
     within_sentences: ClassVar[bool] = True

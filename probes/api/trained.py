@@ -46,14 +46,20 @@ Input = str | Sequence[str] | np.ndarray | torch.Tensor
 
 @public
 def load(
-    run: Place, *, device: str = "auto", model: Any = None, tokenizer: Any = None
+    run: Place,
+    *,
+    device: str = "auto",
+    model: Any = None,
+    tokenizer: Any = None,
+    other_weights: bool = False,
 ) -> "TrainedProbe":
     """The probe of a run folder, or of a probe.safetensors file.
 
     Its language model is loaded on `device` when it is first given text. `model` says where that
-    model's folder is, if it has moved, or is that model itself, with its `tokenizer`.
+    model's folder is, if it has moved, or is that model itself, with its `tokenizer`. With
+    `other_weights`, it may be another model of the same width, such as a fine-tuned one.
     """
-    changes: dict[str, Any] = {"device": device}
+    changes: dict[str, Any] = {"device": device, "other_weights": other_weights}
     if not (loaded := as_loaded(model, tokenizer)) and model:
         changes["model"] = {"name": str(model)}
     return TrainedProbe(read_probe(as_path(run, "run")), changes, loaded)

@@ -56,6 +56,8 @@ class Probe(nn.Module, ABC):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint
+        if "graph" in blueprint.target.offers:  # words that lie closer than this are joined
+            self.register_buffer("threshold", torch.tensor(1.5))
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:

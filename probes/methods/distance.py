@@ -123,6 +123,7 @@ class Distance(Method):
         if not self.relations:
             return {}
         types = {t for s in train for t, head in zip(s.types, s.heads, strict=True) if head}
+        types = {name for sentence in train for _, _, name in sentence.arcs} or types
         if len(types) < 2:
             raise ProbesError(
                 f"{train[0].place}: probe={self.label} needs relation labels (column 8), and the "
@@ -133,7 +134,9 @@ class Distance(Method):
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
         """`types` is 1 + the index of each word's relation, and 0 for the root or an unseen one."""
         gold = {}
-        if self.relations:
+        if self.relations and "graph" in target.offers:
+            gold |= _arc_tables(sentence, labels["relations"])
+        elif self.relations:
             known, pairs = labels["relations"], zip(sentence.types, sentence.heads, strict=True)
             gold["types"] = np.array(
                 [known.index(t) + 1 if h and t in known else 0 for t, h in pairs]
@@ -147,10 +150,20 @@ class Distance(Method):
     def recipe_defaults(self, target: Target) -> dict[str, Any]:
         if "brackets" in target.offers:
             return TREE_RECIPE | {"learning_rate": CONSTITUENCY_RATE}
-        return TREE_RECIPE if "depths" in target.offers else {}
+        return TREE_RECIPE if {"depths", "graph", "unknown distances"} & target.offers else {}
 
     def build(self, blueprint: Blueprint) -> "DistanceProbe":
         return DistanceProbe(blueprint, self)
+
+
+def _arc_tables(sentence: Sentence, known: list[str]) -> Gold:
+    """`parents` and `types` with a column for each head of a word, (n, most heads)."""
+    rows: list[list[tuple[int, int]]] = [[] for _ in sentence.forms]
+    for word, head, name in sentence.arcs:
+        rows[word].append((head, known.index(name) + 1 if name in known else 0))
+    most = max(1, *map(len, rows))
+    table = np.array([row + [(0, 0)] * (most - len(row)) for row in rows])
+    return {"parents": table[..., 0], "types": table[..., 1]}
 
 
 class DistanceProbe(Probe):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -192,12 +193,22 @@ class Setup:
         if not self.layers:
             return [Vectors([]) for _ in splits]
         self.notes += [note for note in self.model_notes if note not in self.notes]
-        found = self.store.fetch(self.encoder, splits, self.layers, self.other_layers)
-        for split, entries in zip(splits, found, strict=True):
+        parts = [part for split in splits for part in self.stored(split)]
+        found = self.store.fetch(self.encoder, parts, self.layers, self.other_layers)
+        for split, entries in zip(parts, found, strict=True):
             counts = entries[self.layers[0]].counts
             self.counts |= {f"{split.name}/{name}": count for name, count in counts.items()}
             self.notes += _substitutions(split.name, counts)
-        return [Vectors([entries[layer] for layer in self.layers]) for entries in found]
+        rest = iter(found)
+        grouped = [list(islice(rest, len(self.stored(split)))) for split in splits]
+        return [
+            Vectors([self.store.joined([each[k] for each in own]) for k in self.layers])
+            for own in grouped
+        ]
+
+    def stored(self, split: Split) -> list[Split]:
+        """Each treebank is stored alone, so that any choice of them needs no new extraction."""
+        return split.parts if split.parts and self.experiment.model.reads_text else [split]
 
     def encode(self, sentences: Sequence[Sentence]) -> list[np.ndarray]:
         """Each sentence's vectors straight from the model, which stays loaded. None is stored."""

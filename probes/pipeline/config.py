@@ -31,7 +31,7 @@ _PART_KEY = re.compile(rf"\+?({'|'.join(_GROUPS)})\.")
 # Settings whose value is a path or a name, even if it looks like a number.
 _TEXT_KEY = re.compile(
     r"(^|[.+_])(run|dir|subdir|train|dev|test|alignments|folder|path|name|label|config|revision"
-    r"|tokenizer|suite|hold_out|project|entity|group)$"
+    r"|tokenizer|suite|project|entity|group)$"
 )
 
 
@@ -45,6 +45,8 @@ def plain_config(config: DictConfig, overrides: Sequence[str]) -> dict[str, Any]
     if not changed & {"probe", "probe.depth"}:
         _suit_default_probe(plain)
     plain.pop("sweep", None)
+    if plain.get("other_weights") is False:  # a sweep names its folders after what is left here
+        del plain["other_weights"]
     return dict(plain)
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from probes.analyses.base import Analysis
 
 # The rest of a run's settings are baked into its trained weights.
-CHANGEABLE = ("dataset", "model", "target", "decoder", "precision", *INCIDENTAL)
+CHANGEABLE = ("dataset", "model", "target", "decoder", "precision", "other_weights", *INCIDENTAL)
 
 _HUB_SOURCE = ("name", "config", "revision")
 # Dataset settings that leave it the same sentences, or some of them.
@@ -79,13 +79,26 @@ def changed_experiment(
             f"This probe was trained for target={saved.config['target']['label']}. "
             f"Train another for target={config['target']['label']}."
         )
-    if loaded and not changes.get("precision"):
+    if other := changes.get("other_weights"):
+        config["model"] = _other_model(saved.config["model"], changes.get("model") or {}, loaded)
+    if (loaded or other) and not changes.get("precision"):
         config["precision"] = "auto"
     config["recipe"] = Recipe.parse(config["recipe"], "recipe.")
     experiment = Experiment.from_config({k: v for k, v in config.items() if v is not None}, loaded)
     if (changes.get("model") or {}).get("revision"):
         return experiment
     return experiment.model_copy(update={"model": experiment.model.pinned(saved.weights)})
+
+
+def _other_model(
+    saved: Mapping[str, Any], change: Mapping[str, Any], loaded: Loaded | None
+) -> dict[str, Any]:
+    """It is read as the probe's own model was, but takes neither its label nor its revision."""
+    if "kind" in change:
+        return dict(change)
+    name = f"{loaded.name} (loaded)" if loaded else change.get("name")
+    renamed = {"label": name} | {k: None for k in ("revision", "tokenizer") if k in saved}
+    return {**saved, **(renamed if name else {}), **change}
 
 
 def _reading_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,10 +110,14 @@ def _reading_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 def check_model(setup: Setup, saved: SavedProbe) -> None:
     model = setup.experiment.model
+    if model.pooling != saved.config["model"]["pooling"]:
+        raise ProbesError("model.pooling cannot change after training. Train another probe.")
+    if setup.experiment.other_weights:
+        return _check_other_model(setup, saved)
     if "tensors" in saved.weights and not (model.loaded or "/" in getattr(model, "name", "")):
         raise ProbesError(
             "This probe was trained on a model in memory. Pass that model and its tokenizer, or "
-            "save them and name the folder in model.name."
+            "save them and name the folder in model.name. For another, add other_weights=true."
         )
     if (found := setup.weights()) != saved.weights and not setup.encoder.holds(
         saved.weights, saved.config["model"]
@@ -114,10 +131,22 @@ def check_model(setup: Setup, saved: SavedProbe) -> None:
             )
         raise ProbesError(
             f"{name} is not the model that this probe was trained on, or has been edited since. "
-            "Point model.name at the original, or train the probe again."
+            "Point model.name at the original, or add other_weights=true to apply it all the same."
         )
-    if model.pooling != saved.config["model"]["pooling"]:
-        raise ProbesError("model.pooling cannot change after training. Train another probe.")
+
+
+def _check_other_model(setup: Setup, saved: SavedProbe) -> None:
+    ours, theirs = setup.experiment.model.label, saved.config["model"]["label"]
+    if setup.layers and (width := setup.unchecked.shape().width * len(setup.layers)) != saved.width:
+        raise ProbesError(
+            f"{ours} gives vectors of width {width}, and this probe reads {saved.width}, from "
+            f"{theirs}. other_weights=true needs a model of the same width."
+        )
+    if setup.weights() != saved.weights:
+        setup.notes.append(
+            f"This probe was trained on {theirs}, and is applied frozen to other weights ({ours}). "
+            "A lower score may mean that the structure has moved, and not that it is gone."
+        )
 
 
 def require_text(experiment: Experiment, purpose: str) -> None:
@@ -202,6 +231,8 @@ class Evaluation:
         seen, label = self._seen(), analysis.label if analysis else None
         origin = {key: value for key, value in self.saved.trained_on.items() if key != "seen"}
         origin |= {"run": str(self.run), "probe": self.saved.name}
+        if self.experiment.other_weights:
+            origin |= {"model": self.saved.config["model"], "weights": self.saved.weights}
         with tracked(setup, setup.resolved(scorer), folder, "evaluate", analysis=label) as logger:
             started = time.perf_counter()
             outcome = analysis.run(self) if analysis else self._score_with_baseline()

@@ -8,7 +8,7 @@ from pydantic import SerializeAsAny
 from probes.controls import Control
 from probes.core.hardware import Precision
 from probes.core.kinds import find
-from probes.core.parts import Natural, Positive, Settings, build_part
+from probes.core.parts import Natural, Positive, Settings, build_part, later
 from probes.data.corpora.base import Dataset
 from probes.data.targets.base import Target
 from probes.methods.base import DEFAULT_RANK, Method, Probe
@@ -35,6 +35,7 @@ class Experiment(Settings):
     data_mode: Literal["auto", "resident", "streaming"] = "auto"
     data_dir: str | None = None
     cache_dir: str | None = None
+    other_weights: bool = later(False)  # a saved probe may read another model
     figures: bool = True
     wandb: Tracking = Tracking()
 

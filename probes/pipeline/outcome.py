@@ -12,11 +12,13 @@ import yaml
 
 import probes
 from probes.data.overlap import Seen
+from probes.data.sentence import Split
 from probes.figures.style import render
 from probes.metrics.bootstrap import interval
 from probes.metrics.statistic import Statistic
 from probes.pipeline.activations import Setup
 from probes.pipeline.experiment import Experiment
+from probes.pipeline.treebanks import score_treebanks
 from probes.pipeline.validity import check_overlap, resample_documents
 from probes.runs.results import CONFIG, FORMAT, PROVENANCE_NOTES, Data, Results, write_run
 from probes.runs.statistics import statistic_files
@@ -67,10 +69,17 @@ def publish(
 ) -> Results:
     """Write the run folder, and only then tell W&B."""
     experiment = setup.resolved(scorer)
+    splits = dict(setup.corpus.splits)
     for name, split in setup.corpus.splits.items():
-        if name in outcome.scored and not experiment.target.splits_itself:
-            check_overlap(outcome.scored[name], split, seen)
-    results = _results(setup, experiment, scorer, outcome)
+        splits |= {part.name: part for part in split.parts}
+        if name not in outcome.scored or experiment.target.splits_itself:
+            continue
+        if split.parts:
+            outcome.scored |= score_treebanks(outcome.scored[name], split, setup.corpus, scorer)
+        for each in split.parts or [split]:
+            if each.name in outcome.scored:
+                check_overlap(outcome.scored[each.name], each, seen)
+    results = _results(setup, experiment, scorer, outcome, splits)
     files: dict[str, str | bytes] = {CONFIG: yaml.safe_dump(results.config, sort_keys=False)}
     for name, scored in outcome.scored.items():
         files |= scored.files | statistic_files(name, scored.metrics)
@@ -88,21 +97,21 @@ def stored_inputs(setup: Setup) -> dict[str, str]:
     return {split.name: name for split, name in found if name != split.text_digest}
 
 
-def _results(setup: Setup, experiment: Experiment, scorer: Scorer, outcome: Outcome) -> Results:
+def _results(
+    setup: Setup, experiment: Experiment, scorer: Scorer, outcome: Outcome, splits: dict[str, Split]
+) -> Results:
     corpus, scored = setup.corpus, outcome.scored.items()
     data = Data(
         provenance=corpus.provenance,
         corpus=setup.source.digest,
-        digests={name: split.digest for name, split in corpus.splits.items()},
+        digests={name: split.digest for name, split in splits.items()},
         units={name: each.units for name, each in scored},
-        resampled={
-            name: resample_documents(each, corpus.splits.get(name)) for name, each in scored
-        },
+        resampled={name: resample_documents(each, splits.get(name)) for name, each in scored},
         inputs=stored_inputs(setup),
     )
     scores = {f"{name}/{k}": score for name, each in scored for k, score in each.metrics.items()}
     counts = corpus.counts | {f"{n}/{k}": v for n, each in scored for k, v in each.counts.items()}
-    for name, split in corpus.splits.items():
+    for name, split in splits.items():
         counts |= {f"{name}/sentences": len(split.sentences), f"{name}/words": split.words}
     notes = [PROVENANCE_NOTES.get(corpus.provenance), *corpus.notes, *setup.notes]
     notes += [note for _, each in scored for note in each.notes]

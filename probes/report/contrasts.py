@@ -53,7 +53,7 @@ def scores_section(
     runs: Sequence[Run], caption: str = "", columns: Mapping[str, str] | None = None
 ) -> Section:
     """A row for each probe and split of an analysis, and a column for each of its metrics."""
-    metrics = (key.partition("/")[2] for run in runs for key in run.results.metrics)
+    metrics = (key.rpartition("/")[2] for run in runs for key in run.results.metrics)
     columns, label = columns or {m: display_name(m) for m in metrics}, runs[0]["analysis"]
 
     def rows(seeds: Sequence[Run]) -> list[list[str | Cell]]:
@@ -93,7 +93,7 @@ def names(run: Run, keys: Sequence[str]) -> list[str]:
 
 def score_cell(runs: Sequence[Run], key: str) -> Cell:
     found = estimate(runs, key) if runs else None
-    return found.cell(key.partition("/")[2]) if found else Cell("n/a")
+    return found.cell(key.rpartition("/")[2]) if found else Cell("n/a")
 
 
 def difference_cell(first: Sequence[Run], key: str, second: Sequence[Run], other_key: str) -> Cell:
@@ -102,7 +102,7 @@ def difference_cell(first: Sequence[Run], key: str, second: Sequence[Run], other
     found = compare(one, other) if one and other and one[0].units == other[0].units else None
     if found is None:
         return Cell("n/a")
-    return Estimate(found.difference, found.interval, None, len(first)).cell(key.partition("/")[2])
+    return Estimate(found.difference, found.interval, None, len(first)).cell(key.rpartition("/")[2])
 
 
 def decoders_sections(runs: Sequence[Run]) -> list[Section]:

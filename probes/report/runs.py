@@ -58,7 +58,7 @@ class Run:
 
     def statistic(self, key: str) -> Statistic | None:
         """A metric such as "dev/uuas" in the form that can be resampled, if it has one."""
-        split, _, metric = key.partition("/")
+        split, _, metric = key.rpartition("/")
         if split not in self._statistics:
             self._statistics[split] = read_statistics(self.folder, self.results, split)
         return self._statistics[split].get(metric)

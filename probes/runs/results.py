@@ -52,6 +52,9 @@ class Origin(_Stored):
     settings: dict[str, Any] = {}  # of the dataset
     run: str = ""
     probe: str = ""
+    # With other_weights=true: the settings and the identity of the probe's own model.
+    model: dict[str, Any] = {}
+    weights: dict[str, Any] = {}
 
 
 class Results(_Stored):

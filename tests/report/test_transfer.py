@@ -13,7 +13,7 @@ from probes.report import transfer
 from probes.report.blocks import Chart, Table
 from probes.report.runs import find_runs
 from probes.report.transfer import transfer_sections
-from tests.support import CASES, DEMO
+from tests.support import CASES, DEMO, save_tiny_model
 
 
 def test_the_matrix_names_its_data_its_baseline_and_unseen_relations(
@@ -76,3 +76,26 @@ def test_naming_a_dataset_keeps_the_probes_own_target(cli, polar_run):
     run = ["evaluate", f"run={polar_run}", "dataset=ptb", f"dataset.test={CASES / 'one_line.ptb'}"]
     cli(*run).refused("no dependency tree")
     cli(*run, "target=constituency").refused("trained for target=dependency")
+
+
+def test_a_frozen_probe_reads_other_weights_only_when_told_to(cli, quick, polar_run, tmp_path):
+    shutil.copytree(polar_run, tmp_path / "before")
+    tuned = save_tiny_model(tmp_path / "tuned", "bert", seed=1)
+    narrow = save_tiny_model(tmp_path / "narrow", "bert", hidden_size=16)
+    run = ["evaluate", f"run={polar_run}", "figures=false"]
+    cli(*run, f"model.name={tuned}").refused("other_weights=true")
+    cli(*run, f"model.name={narrow}", "other_weights=true").refused("width 16", "reads 32")
+    frozen = cli(*run, f"model.name={tuned}", "other_weights=true").results
+    refitted = cli("train", *quick, *DEMO, "probe=polar", f"model.name={tuned}").results
+    before = json.loads((polar_run / "results.json").read_text())
+    assert frozen["trained_on"]["weights"] == before["weights"] != frozen["weights"]
+    assert (frozen["weights"], frozen["run"]["model"]) == (refitted["weights"], str(tuned))
+
+    (section,) = transfer_sections(find_runs(tmp_path)[0])
+    shown = [cell.text for cell in section.blocks[0].rows[0][-4:]]
+    scores = [each["metrics"]["test/uuas"] for each in (before, frozen, refitted)]
+    assert shown == [f"{100 * score:.1f}" for score in (*scores, scores[1] - scores[0])]
+
+    probe = probes.load(polar_run, model=str(tuned), other_weights=True)
+    (vectors,) = probes.extract(str(tuned), ["the dog sleeps"], probe.config["layer"])
+    assert probe.distances("the dog sleeps") == pytest.approx(probe.distances(vectors), rel=0.05)

@@ -50,7 +50,8 @@ class Planned:
     def entries(self) -> list[Path]:
         """In the activation store. Their precision may have to be checked, on the model."""
         setup = self.job.training(self.sweep).setup
-        splits = setup.corpus.splits.values() if setup.layers else ()
+        whole = setup.corpus.splits.values() if setup.layers else ()
+        splits = [part for split in whole for part in setup.stored(split)]
         try:
             return [f for s in splits for f in setup.store.folders(setup.encoder, s, setup.layers)]
         except ProbesError:  # the job meets it again, and reports it

@@ -1,0 +1,3 @@
+# Shortest paths in the graph of CoNLL-U's DEPS column.
+kind: enhanced
+label: enhanced
