@@ -87,8 +87,7 @@ _Score = tuple[list[Run], str]
 def transfer_sections(runs: Sequence[Run]) -> list[Section]:
     plain = [run for run in runs if run["analysis"] is None and not control_of(run).own_gold]
     own = [run for run in plain if not run["other_weights"]]
-    # Fits first, so that a probe's own data leads its row.
-    alike = group_by(sorted(own, key=lambda run: not run.is_fit), _probe_settings).values()
+    alike = group_by(sorted(own, key=_place), _probe_settings).values()
     groups = [group for group in alike if any(map(_is_transfer, group))]
     keys = naming_keys([group[0] for group in groups], ignored=["dataset"])
     blocks: list[str | Table | Chart] = []
@@ -102,6 +101,12 @@ def transfer_sections(runs: Sequence[Run]) -> list[Section]:
         blocks += _angles(matrix, f"transfer_{number}_angles", title)
         blocks += _unseen_relations(matrix)
     return [Section("Transfer", [ABOUT, *blocks])] * bool(blocks) + _other_weights(plain)
+
+
+def _place(run: Run) -> tuple[Any, ...]:
+    """Fits first, so that a probe's own data leads its row. Single treebanks precede the rest."""
+    only, held = (_listed(run.results.origin.settings.get(k)) for k in ("train_on", "hold_out"))
+    return not run.is_fit, not only, only, held
 
 
 def _metrics(run: Run) -> list[str]:
@@ -183,7 +188,7 @@ def _scores(matrix: _Matrix, metric: str, name: str, title: str) -> Iterator[Tab
     scores = scale * np.array([[mean_score(*each) for each in line] for line in grid], dtype=float)
     caption = f"{display_name(metric)} in transfer: {title}."
     labels = {"title": display_name(metric), "xlabel": "scored on", "ylabel": "trained on"}
-    draw = partial(heat_map, rows, columns, scores, scale, digits, labels, np.argwhere(unseen))
+    draw = partial(heat_map, rows, columns, scores, digits, labels, np.argwhere(unseen))
     framed = " A frame marks a treebank that the probe was not trained on." * bool(unseen.any())
     yield Chart(name, caption + framed, draw, title)
     yield Table(name, f"{caption} With 95% intervals.", ["trained on", *columns], cells)
@@ -200,7 +205,7 @@ def _angles(matrix: _Matrix, name: str, title: str) -> Iterator[Table | Chart]:
     spaces = {label: each.astype(float).T for label, each in maps.items() if each is not None}
     if len(spaces) < 2:
         return
-    labels, bases, angles = list(spaces), list(spaces.values()), np.zeros((len(spaces),) * 2)
+    labels, bases, angles = list(spaces), list(spaces.values()), np.full((len(spaces),) * 2, np.nan)
     for one, other in combinations(range(len(bases)), 2):
         mean = np.degrees(subspace_angles(bases[one], bases[other]).mean())
         angles[one, other] = angles[other, one] = mean
@@ -212,8 +217,8 @@ def _angles(matrix: _Matrix, name: str, title: str) -> Iterator[Table | Chart]:
         "Probes that share training data lie closer for that reason alone."
     )
     titles = {"title": "Mean principal angle (°)", "xlabel": "trained on", "ylabel": "trained on"}
-    draw = partial(heat_map, labels, labels, angles, 90, 1, titles, ())
-    rows = [[a, *(f"{x:.1f}" for x in line)] for a, line in zip(labels, angles, strict=True)]
+    draw = partial(heat_map, labels, labels, angles, 1, titles, ())
+    rows = [[a, *(f"{x:.1f}" for x in np.nan_to_num(angles[i]))] for i, a in enumerate(labels)]
     yield Chart(name, caption, draw, f"{title}. {chance}")
     yield Table(name, caption, ["trained on", *labels], rows)
 
@@ -274,20 +279,19 @@ def heat_map(
     rows: Sequence[str],
     columns: Sequence[str],
     values: np.ndarray,
-    top: float,
     digits: int,
     labels: Mapping[str, str],
     framed: Any,
 ) -> "Figure":
-    """`values` is (rows, columns), from 0 to `top`, with NaN for a pair that was not scored."""
+    """`values` is (rows, columns), with NaN for a pair that was not scored."""
     from matplotlib.patches import Rectangle
 
     figure = new_figure(max(3.3, 1.7 + 0.42 * len(columns)), 1.7 + 0.3 * len(rows))
     axes = figure.subplots()
-    axes.imshow(values, cmap="Blues", vmin=0, vmax=top, aspect="auto")
+    image = axes.imshow(values, cmap="Blues", aspect="auto")
     for (row, column), value in np.ndenumerate(values):
         text = "" if np.isnan(value) else f"{value:.{digits}f}"
-        colour = "white" if value > 0.65 * top else "black"
+        colour = "white" if image.norm(value) > 0.6 else "black"
         axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
     for row, column in framed:
         corner = (column - 0.46, row - 0.45)
