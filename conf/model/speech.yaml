@@ -5,3 +5,4 @@ name: ???
 revision: null
 window: null
 always_16_bit: false
+site: block  # or a module's name within the block, such as feed_forward

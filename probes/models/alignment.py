@@ -4,10 +4,10 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from probes.core.errors import ProbesError, first_line
 from probes.data.sentence import Sentence
+from probes.data.spacing import Written, as_written, spaced
 from probes.models.checkpoint import Checkpoint
 
 # SentencePiece's, byte-level BPE's and ByT5's spelling of a space that stands alone.
@@ -24,10 +24,12 @@ class Alignment:
 
 
 class Aligner:
-    """Tokenises words joined by single spaces, and gives every word at least one token."""
+    """Tokenises each sentence as one string, and gives every word at least one token."""
 
-    def __init__(self, checkpoint: Checkpoint, needs_start: bool = True) -> None:
-        self.name = checkpoint.name
+    def __init__(
+        self, checkpoint: Checkpoint, needs_start: bool = True, spacing: str = "words"
+    ) -> None:
+        self.name, self._write = checkpoint.name, as_written if spacing == "text" else spaced
         self.tokenizer = tokenizer = checkpoint.tokenizer()
         if not hasattr(tokenizer, "added_tokens_decoder"):
             raise ProbesError(f"{self.name} has no text tokenizer. Choose a text model.")
@@ -55,13 +57,17 @@ class Aligner:
             self.prefix = [self._first_known("bos", "eos", "pad")]
 
     def align(self, sentences: Sequence[Sentence], counts: Counter[str]) -> list[Alignment]:
+        written = list(map(self._write, sentences))
+        if guessed := sum(each.guessed for each in written):
+            counts["sentences_with_guessed_spacing"] += guessed
         if not self.tokenizer.is_fast:
-            return [self._align_one(s, *self._word_by_word(s, counts), counts) for s in sentences]
+            pairs = zip(sentences, written, strict=True)
+            return [self._align_one(s, w, *self._word_by_word(w, counts), counts) for s, w in pairs]
         alignments = []
         for start in range(0, len(sentences), 1000):
-            some = sentences[start : start + 1000]
+            some, texts = sentences[start : start + 1000], written[start : start + 1000]
             encoded = self.tokenizer(
-                [" ".join(sentence.words) for sentence in some],
+                [each.text for each in texts],
                 add_special_tokens=False,
                 split_special_tokens=True,
                 return_offsets_mapping=True,
@@ -70,7 +76,8 @@ class Aligner:
                 truncation=False,
                 verbose=False,
             )
-            for parts in zip(some, encoded["input_ids"], encoded["offset_mapping"], strict=True):
+            ids, offsets = encoded["input_ids"], encoded["offset_mapping"]
+            for parts in zip(some, texts, ids, offsets, strict=True):
                 alignments.append(self._align_one(*parts, counts))
         return alignments
 
@@ -79,7 +86,7 @@ class Aligner:
         return [tokens[a:b] for a, b in zip(alignment.starts, alignment.ends, strict=True)]
 
     def _word_by_word(
-        self, sentence: Sentence, counts: Counter[str]
+        self, written: Written, counts: Counter[str]
     ) -> tuple[list[int], list[tuple[int, int]]]:
         """Ids and offsets from a tokenizer in Python, which has no offsets of its own."""
         tokenizer, specials = self.tokenizer, self.tokenizer.all_special_tokens
@@ -91,26 +98,26 @@ class Aligner:
             return list(tokenizer.convert_tokens_to_ids(tokens))
 
         ids: list[int] = []
-        offsets, start = [], 0
-        for word in sentence.words:
-            own = ids_of(f" {word}" if start else word)
+        offsets, done = [], 0
+        for start, end in dict.fromkeys(written.spans):
+            own = ids_of(written.text[done:end])  # with the space before it, if there is one
             ids += own
-            offsets += [(start, start + len(word))] * len(own)
-            start += len(word) + 1
-        if ids != ids_of(" ".join(sentence.words)):
+            offsets += [(start, end)] * len(own)
+            done = end
+        if ids != ids_of(written.text):
             counts["sentences_tokenized_by_word"] += 1
         return ids, offsets
 
     def _align_one(
         self,
         sentence: Sentence,
+        written: Written,
         token_ids: list[int],
         offsets: list[tuple[int, int]],
         counts: Counter[str],
     ) -> Alignment:
         words = sentence.words
-        word_ends = [end - 1 for end in accumulate(len(word) + 1 for word in words)]
-        word_starts = [end - len(word) for word, end in zip(words, word_ends, strict=True)]
+        word_starts, word_ends = ([span[side] for span in written.spans] for side in (0, 1))
         ids: list[int] = []
         starts: list[int] = []
         ends: list[int] = []
@@ -127,7 +134,7 @@ class Aligner:
             if token in self._bare_spaces or first >= after:
                 ids.append(token)  # a space: the model reads it, and it is no part of a word
                 continue
-            if first < len(starts) - 1:
+            if starts and word_starts[first] < word_starts[len(starts) - 1]:
                 raise ProbesError(
                     f"{sentence.place}: the tokenizer of {self.name} gives offsets out of order "
                     f"at {words[first]!r}, so words cannot be aligned. Choose another tokenizer."

@@ -70,6 +70,9 @@ class Encoder(ABC):
     @abstractmethod
     def shape(self) -> Shape: ...
 
+    def check(self, layers: Sequence[int]) -> None:  # noqa: B027
+        """Refuse any of these layers, all within `shape`, that cannot be read."""
+
     @abstractmethod
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
         """Every sentence once, in any order. Whatever is substituted is added to `counts`."""

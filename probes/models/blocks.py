@@ -1,13 +1,14 @@
 """Reading and editing the layers of any loaded transformers model, with or without a head.
 
 Layer 0 is the input of the first block and layer k the output of block k, before any final norm.
+With a site, layer k is instead the output of the module of that name within block k.
 `hidden_states` is not used, because families number and norm it in different ways.
 """
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -89,10 +90,16 @@ def _swapped(value: Any, old: Tensor, new: Tensor) -> Any:
     return new if value is old else value
 
 
-def find_blocks(model: nn.Module) -> list[Site]:
-    """The site of each layer, from 0. Of an encoder-decoder, these are the encoder's."""
+def find_blocks(model: nn.Module, site: str = "block") -> list[Site]:
+    """The site of each layer, from 0. Of an encoder-decoder, these are the encoder's.
+
+    `site` is "block", or the name of a module within each block, such as "mlp". Layer 0 is the
+    input of the first block in either case.
+    """
     stack, config = _stack_of(model)
     family, depth = config.model_type, config.num_hidden_layers
+    if family in ("xlm", "flaubert", "squeezebert"):
+        _check_site(site, [], family)
     if family in ("xlm", "flaubert"):  # a block's parts lie in four lists
         return [Site(stack, norm) for norm in (stack.layer_norm_emb, *stack.layer_norm2)]
     if family == "squeezebert":  # its blocks are run without their hooks
@@ -122,9 +129,31 @@ def find_blocks(model: nn.Module) -> list[Site]:
     }
     view = views.get(family, lambda states: states)
     sites = [Site(stack, b, view, turn=blocks[:k].count(b)) for k, b in enumerate(blocks)]
-    if family == "deberta-v2" and stack.encoder.conv is not None:  # it ends the first block
+    if site != "block":
+        _check_site(site, blocks, family)
+        sites = [replace(each, module=each.module.get_submodule(site)) for each in sites]
+    elif family == "deberta-v2" and stack.encoder.conv is not None:  # it ends the first block
         sites[0] = Site(stack, stack.encoder.conv)
     return [Site(stack, blocks[0], view, is_input=True), *sites]
+
+
+def _check_site(site: str, blocks: Sequence[nn.Module], family: str) -> None:
+    inner = [
+        [
+            name
+            for name, module in block.named_modules(remove_duplicate=False)
+            if name and not isinstance(module, nn.ModuleList | nn.ModuleDict | nn.Dropout)
+        ]
+        for block in blocks
+    ]
+    shared = [name for names in inner[:1] for name in names if all(name in n for n in inner)]
+    if site not in ("block", *shared):
+        # The numbered experts of a mixture would fill the screen.
+        listed = ["block", *(name for name in shared if not re.search(r"experts\.", name))]
+        raise ProbesError(
+            f"model.site={site} is not a module of every {family} block. "
+            f"Choose from: {', '.join(listed)}."
+        )
 
 
 def block_list(model: nn.Module) -> nn.ModuleList | None:

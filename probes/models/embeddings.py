@@ -37,6 +37,9 @@ class WordEmbeddings(Encoder):
     def settings(self) -> dict[str, Any]:
         return self.model.settings() | {"control": "embeddings"}
 
+    def fingerprint(self, split: Split) -> str:
+        return self.model.fingerprint(split)
+
     def shape(self) -> Shape:
         # Some models embed words in fewer dimensions than their layers have.
         key = ["embedding width", self.weights()]

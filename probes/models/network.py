@@ -55,6 +55,39 @@ def read_shape(checkpoint: Checkpoint) -> Shape:
         return Shape(int(config.hidden_size), int(config.num_hidden_layers))
 
 
+def site_width(checkpoint: Checkpoint, site: str, sample: dict[str, Tensor]) -> int:
+    """The width of a module's output, from one block with blank weights: none is downloaded."""
+    config = read_config(checkpoint)
+    config.use_cache = stack_config(config).use_cache = False
+    outline = _outline(checkpoint, config, torch.float32)
+    blocks = find_blocks(outline, site)
+    if unwanted := block_list(outline):
+        del unwanted[1:]
+    model, shapes = reader_of(outline).to_empty(device="cpu").eval(), {}
+
+    def measure(layer: int, states: Any) -> None:
+        shapes[layer] = tuple(states.shape)
+        if layer:
+            raise _DeepEnough
+
+    with (
+        torch.no_grad(),
+        hooked(blocks, 0, partial(measure, 0)),
+        hooked(blocks, 1, partial(measure, 1)),
+        _supported(checkpoint),
+        contextlib.suppress(_DeepEnough),
+    ):
+        for tensor in (*model.parameters(), *model.buffers()):
+            tensor.zero_()
+        model(**sample)
+    if shapes.get(1, ())[:-1] != shapes[0][:-1]:
+        raise ProbesError(
+            f"model.site={site} does not give one vector for each token in {checkpoint.name}. "
+            "Choose the module that holds it, or block."
+        )
+    return shapes[1][-1]
+
+
 def count_parameters(checkpoint: Checkpoint) -> int:
     outline = _outline(checkpoint, read_config(checkpoint), torch.float32)
     return sum(weight.numel() for weight in reader_of(outline).parameters())
@@ -142,7 +175,7 @@ class Network:
     """Hooks read the layers, so blocks after `deepest` are neither loaded nor run.
 
     With `head`, the whole model is loaded, and `run` gives its logits.
-    `hooked(network.blocks, ...)` edits a layer on the way.
+    `hooked(network.blocks, ...)` edits a layer on the way, at `site`, which is `width` wide.
     """
 
     def __init__(
@@ -152,10 +185,13 @@ class Network:
         hardware: Hardware,
         random_seed: int | None = None,
         head: bool = False,
+        site: str = "block",
+        width: int | None = None,
     ) -> None:
         self.checkpoint, self.hardware, self.random_seed = checkpoint, hardware, random_seed
         shape, config = read_shape(checkpoint), read_config(checkpoint)
-        self.deepest, self.width = shape.last_layer if head else deepest, shape.width
+        self.deepest, self.site = shape.last_layer if head else deepest, site
+        self.width = width or shape.width
         self.head = head_kind(config) if head else None
         if head and not self.head:
             raise ProbesError(
@@ -167,7 +203,7 @@ class Network:
         self._running: Callable[[], AbstractContextManager[Any]] = torch.inference_mode
         if isinstance(checkpoint, Loaded) and random_seed is None:
             model, self._running = checkpoint.model, checkpoint.running
-            self.blocks, self.hardware = find_blocks(model), checkpoint.hardware
+            self.blocks, self.hardware = find_blocks(model, site), checkpoint.hardware
             if head and model.get_output_embeddings() is None:
                 raise ProbesError(
                     f"A {type(model).__name__} has no LM head. "
@@ -202,7 +238,8 @@ class Network:
         found: dict[int, Tensor] = {}
 
         def keep(layer: int, states: Tensor) -> None:
-            found[layer] = states
+            # Some blocks add the residual to a module's output in place.
+            found[layer] = states if self.site == "block" else states.clone()
             if layer == max(layers):
                 raise _DeepEnough
 
@@ -245,7 +282,7 @@ class Network:
 
     def _cut(self, model: nn.Module) -> None:
         """Find the blocks while they are all there, and drop those that are not wanted."""
-        self.blocks = find_blocks(model)[: self.deepest + 1]
+        self.blocks = find_blocks(model, self.site)[: self.deepest + 1]
         # An adapter is held to all its weights, so it needs every block.
         if (blocks := block_list(model)) and not self.checkpoint.adapter:
             del blocks[max(1, self.deepest) :]
@@ -278,6 +315,7 @@ class Network:
             )
         if self.checkpoint.adapter:
             missing += _add_adapter(model, self.checkpoint.adapter)
+            self._cut(model)  # the adapter has wrapped some modules, which may be the site
         if missing:
             raise ProbesError(
                 f"{self.checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}, which "

@@ -16,11 +16,19 @@ from torch import Tensor
 from probes.core.errors import ProbesError
 from probes.core.files import digest
 from probes.core.hardware import DTYPES, Hardware
+from probes.core.parts import later
 from probes.core.workspace import Workspace, absolute
 from probes.models.base import Encoder, Model, Rounding, Shape
 from probes.models.checkpoint import Checkpoint
 from probes.models.loaded import Loaded
-from probes.models.network import WEIGHT_SHARE, Network, count_parameters, count_stacks, read_shape
+from probes.models.network import (
+    WEIGHT_SHARE,
+    Network,
+    count_parameters,
+    count_stacks,
+    read_shape,
+    site_width,
+)
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +40,7 @@ class PretrainedModel(Model):
     name: str  # a hub id or a folder
     revision: str | None = None
     always_16_bit: bool = False  # for weights that are too large in fp32
+    site: str = later("block")  # or the name of a module within each block
     _early_probe: bool = False
 
     @field_validator("name")
@@ -58,7 +67,7 @@ class PretrainedEncoder(Encoder):
     def __init__(self, model: PretrainedModel, workspace: Workspace, hardware: Hardware) -> None:
         if model.always_16_bit and hardware.precision == "fp32" and not model.loaded:
             hardware = replace(hardware, precision="bf16")
-        self.name, self.pooling = model.name, model.pooling
+        self.name, self.pooling, self.site = model.name, model.pooling, model.site
         self.workspace, self.hardware = workspace, hardware
         self.checkpoint = model.checkpoint(workspace)
         self.config = self.checkpoint.raw_config()
@@ -100,8 +109,16 @@ class PretrainedEncoder(Encoder):
         )
         return [note] if self.old_numbering else []
 
+    def check(self, layers: Sequence[int]) -> None:
+        if self.site != "block" and 0 in layers and self.shape().width != self._shape().width:
+            raise ProbesError(
+                f"Layer 0 comes before the first block, so it has no model.site={self.site}. "
+                "Choose a layer from 1, or model.site=block."
+            )
+
     def settings(self) -> dict[str, Any]:
-        return {"pooling": self.pooling, "precision": self.hardware.precision} | self._state
+        site = {} if self.site == "block" else {"site": self.site}
+        return {"pooling": self.pooling, "precision": self.hardware.precision} | site | self._state
 
     @cached_property
     def _state(self) -> dict[str, str]:
@@ -137,6 +154,15 @@ class PretrainedEncoder(Encoder):
         return bool(self.workspace.remember(key, tensors) == weights["tensors"])
 
     def shape(self) -> Shape:
+        if self.site == "block":
+            return self._shape()
+        width = self.workspace.remember(
+            ["site width", self.checkpoint.identity(), self.site],
+            lambda: site_width(self.checkpoint, self.site, self.sample()),
+        )
+        return replace(self._shape(), width=width)
+
+    def _shape(self) -> Shape:
         key = ["shape", self.checkpoint.identity()]
         return Shape(**self.workspace.remember(key, lambda: asdict(read_shape(self.checkpoint))))
 
@@ -207,7 +233,10 @@ class PretrainedEncoder(Encoder):
         if found is None or found.deepest < deepest or (head and not found.head):
             del found
             self.release()
-            self._network = Network(self.checkpoint, deepest, self.hardware, self.random_seed, head)
+            place = (self.site, self.shape().width) if self.site != "block" else ()
+            self._network = Network(
+                self.checkpoint, deepest, self.hardware, self.random_seed, head, *place
+            )
         assert self._network is not None
         return self._network
 

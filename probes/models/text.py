@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from probes.core.errors import ProbesError
+from probes.core.files import digest
 from probes.core.hardware import Hardware
 from probes.core.parts import Positive, later
 from probes.core.workspace import Workspace
 from probes.data.sentence import Split
+from probes.data.spacing import as_written
 from probes.models.alignment import Aligner, Alignment
 from probes.models.base import Chunk, pool, windows
 from probes.models.blocks import is_encoder
@@ -36,6 +38,7 @@ class TextModel(PretrainedModel):
     window: Positive | None = None  # tokens read at once; None means the model's own limit
     batch_tokens: Positive = 2048
     start_token: Literal["auto"] | bool = later("auto")
+    spacing: Literal["words", "text"] = later("words")
 
     def hears(self, workspace: Workspace) -> bool:
         return is_speech_model(self.checkpoint(workspace))
@@ -52,17 +55,23 @@ class TextEncoder(PretrainedEncoder):
     def __init__(self, model: TextModel, workspace: Workspace, hardware: Hardware) -> None:
         super().__init__(model, workspace, hardware)
         self.window, self.batch_tokens = model.window, model.batch_tokens
-        self.start_token = model.start_token
+        self.start_token, self.spacing = model.start_token, model.spacing
 
     def settings(self) -> dict[str, Any]:
         start = "always" if self.start_token == "auto" else self.start_token
-        return super().settings() | {"window": self.window, "start_token": start}
+        spacing = {} if self.spacing == "words" else {"spacing": self.spacing}
+        return super().settings() | {"window": self.window, "start_token": start} | spacing
+
+    def fingerprint(self, split: Split) -> str:
+        if self.spacing == "words":
+            return split.text_digest
+        return digest([as_written(sentence) for sentence in split.sentences])
 
     @cached_property
     def aligner(self) -> Aligner:
         config = read_config(self.checkpoint)
         wanted = not is_encoder(config) if self.start_token == "auto" else self.start_token
-        aligner = Aligner(self.checkpoint, needs_start=bool(wanted))
+        aligner = Aligner(self.checkpoint, bool(wanted), self.spacing)
         if not self.start_token:
             aligner.prefix = []
         return aligner
