@@ -6,9 +6,11 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -17,26 +19,25 @@ from tqdm import tqdm
 from probes.core.errors import ProbesError
 from probes.core.files import digest, readable_size
 from probes.core.messages import is_watched
+from probes.core.workspace import Workspace
 from probes.data.sentence import Split
-from probes.data.store.entry import (
-    FORMAT,
-    Entry,
-    EntryWriter,
-    entry_bytes,
-    lock_path,
-    open_entry,
-    store_folder,
-)
+from probes.data.store.entry import Entry, EntryWriter, entry_bytes, lock_path, store_folder
+from probes.data.store.sharing import Lookup, Wholes
+from probes.data.store.transfer import Download
 
 if TYPE_CHECKING:
     from probes.models.base import Encoder
 
 log = logging.getLogger(__name__)
 
+_WRITERS = 8  # threads, each on one layer's file at a time
+
+Missing = dict[int, np.ndarray]  # for some layers, whether each sentence has to be extracted
+
 
 class ActivationStore:
     def __init__(self, cache_dir: Path) -> None:
-        self.folder = store_folder(cache_dir)
+        self.folder, self._workspace = store_folder(cache_dir), Workspace.at(cache_dir=cache_dir)
         self.extraction_seconds = 0.0
 
     def fetch(
@@ -45,23 +46,32 @@ class ActivationStore:
         splits: Sequence[Split],
         layers: Sequence[int],
         also: Sequence[int] = (),
+        wholes: Wholes = tuple,
     ) -> list[dict[int, Entry]]:
         """For each split, the entry of each layer.
 
         One pass extracts all the missing layers, and with them any missing layers in `also`.
+        Sentences that are stored under another split are read from there. `wholes` gives the
+        splits that these were cut from, and is called only if an entry has no index.
         """
-        keys = [self._key(encoder, split) for split in splits]
-        distinct = {digest(key): (key, split) for key, split in zip(keys, splits, strict=True)}
-        found = {name: self._open_all(key, layers) for name, (key, _) in distinct.items()}
-        wanted = {name: set(layers) - entries.keys() for name, entries in found.items()}
-        pending = [(*distinct[name], missing) for name, missing in wanted.items() if missing]
-        if pending:
+        wholes = cache(wholes)
+        lookups = [Lookup(self._workspace, encoder, split, wholes) for split in splits]
+        distinct = {lookup.name: lookup for lookup in lookups}
+        found = {name: _entries(lookup, layers) for name, lookup in distinct.items()}
+        if pending := [distinct[name] for name in found if found[name].keys() != set(layers)]:
             started = time.perf_counter()
-            self._extract_all(encoder, pending, also)
+            self._extract_all(encoder, pending, layers, also)
             self.extraction_seconds += time.perf_counter() - started
-            for key, _, missing in pending:
-                found[digest(key)] |= {k: open_entry(self._place(key, k)) for k in missing}
-        return [found[digest(key)] for key in keys]
+            for lookup in pending:
+                found[lookup.name] = _entries(lookup, layers)
+                if found[lookup.name].keys() != set(layers):
+                    raise ProbesError(f"Vectors were removed from {self.folder} in use. Run again.")
+        return [found[lookup.name] for lookup in lookups]
+
+    def folders(self, encoder: "Encoder", split: Split, layers: Sequence[int]) -> list[Path]:
+        """Where these entries lie, or will. A split that lies wholly within others gets none."""
+        lookup = Lookup(self._workspace, encoder, split)
+        return [lookup.place(layer) for layer in layers]
 
     def joined(self, entries: Sequence[Entry]) -> Entry:
         """Their rows end to end, in a file that lasts as long as the result."""
@@ -74,22 +84,21 @@ class ActivationStore:
         return Entry(values, np.concatenate([entry.scales for entry in entries]), {})
 
     def _extract_all(
-        self,
-        encoder: "Encoder",
-        pending: list[tuple[dict[str, Any], Split, set[int]]],
-        also: Sequence[int],
+        self, encoder: "Encoder", pending: list[Lookup], layers: Sequence[int], also: Sequence[int]
     ) -> None:
-        def absent(key: dict[str, Any]) -> set[int]:
-            return {layer for layer in also if not self._place(key, layer).exists()}
+        def missing(lookup: Lookup) -> Missing:
+            absent = (layer for layer in also if not lookup.place(layer).exists())
+            found = {layer: lookup.find(layer) for layer in sorted({*layers, *absent})}
+            return {k: each for k, each in found.items() if not isinstance(each, Entry)}
 
         try:
-            words = sum(split.words * len(own | absent(key)) for key, split, own in pending)
-            self._check_room(encoder, words)
-            for key, split, own in pending:
-                with self._locked(key):
-                    done = self._open_all(key, own, warn=False)  # by another process, meanwhile
-                    if missing := own - done.keys():
-                        self._extract(encoder, split, key, sorted(missing | absent(key)))
+            lengths = (p.split.lengths[some] for p in pending for some in missing(p).values())
+            self._check_room(encoder, sum(int(each.sum()) for each in lengths))
+            for lookup in pending:
+                with self._locked(lookup):
+                    wanted = missing(lookup)  # another process may have been at work meanwhile
+                    if wanted.keys() & set(layers):
+                        _extract(lookup, wanted)
         except OSError as error:
             raise ProbesError(
                 f"Could not write to the activation store {self.folder} "
@@ -98,35 +107,6 @@ class ActivationStore:
             ) from None
         finally:
             encoder.release()
-
-    def folders(self, encoder: "Encoder", split: Split, layers: Sequence[int]) -> list[Path]:
-        """Where these entries lie, or will."""
-        key = self._key(encoder, split)
-        return [self._place(key, layer) for layer in layers]
-
-    def _key(self, encoder: "Encoder", split: Split) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "input": encoder.fingerprint(split),
-            "weights": encoder.weights(),
-            "settings": encoder.settings(),
-        }
-
-    def _place(self, key: dict[str, Any], layer: int) -> Path:
-        return self.folder / f"{digest(key)}-{layer}"
-
-    def _open_all(
-        self, key: dict[str, Any], layers: Iterable[int], warn: bool = True
-    ) -> dict[int, Entry]:
-        entries = {}
-        for layer in layers:
-            place = self._place(key, layer)
-            try:
-                entries[layer] = open_entry(place)
-            except (OSError, ValueError) as error:
-                if warn and place.exists():
-                    log.warning("%s is damaged (%s) and will be extracted again.", place, error)
-        return entries
 
     def _check_room(self, encoder: "Encoder", words: int) -> None:
         size = entry_bytes(words, encoder.shape().width)
@@ -140,52 +120,92 @@ class ActivationStore:
         log.info("Extracting %s of vectors from %s", readable_size(size), encoder.name)
 
     @contextmanager
-    def _locked(self, key: dict[str, Any]) -> Iterator[None]:
-        lock = FileLock(lock_path(self._place(key, 0)))
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            log.info("Waiting for another process that is extracting the same vectors.")
-            lock.acquire()
-        try:
+    def _locked(self, lookup: Lookup) -> Iterator[None]:
+        places = [lookup.place(0)]
+        if lookup.encoder.separable:  # the points of a learning curve start with one sentence
+            places.insert(0, self.folder / digest([lookup.model, lookup.index[:1].tolist()]))
+        with ExitStack() as held:
+            for lock in (FileLock(lock_path(place)) for place in places):
+                try:
+                    lock.acquire(timeout=0)
+                except Timeout:
+                    log.info("Waiting for another process that is extracting the same vectors.")
+                    lock.acquire()
+                held.callback(lock.release)
             yield
-        finally:
-            lock.release()
-
-    def _extract(
-        self, encoder: "Encoder", split: Split, key: dict[str, Any], layers: list[int]
-    ) -> None:
-        counts: Counter[str] = Counter()
-        with ExitStack() as cleanup:
-            writers = {}
-            for layer in layers:
-                writers[layer] = EntryWriter(self._place(key, layer), split.words)
-                cleanup.callback(writers[layer].discard)
-            pause = 0.5 if is_watched() else 15  # a log file keeps every line
-            bar = tqdm(total=split.words, desc=split.name, unit="word", delay=1, mininterval=pause)
-            cleanup.enter_context(bar)
-            for chunk in encoder.encode(split, layers, counts):
-                members = list(chunk.sentences)
-                starts, lengths = split.starts[members].tolist(), split.lengths[members].tolist()
-                for layer, vectors in chunk.layers.items():
-                    _check_vectors(encoder, split, members, layer, vectors)
-                    writers[layer].write(vectors.float(), starts, lengths)
-                bar.update(sum(lengths))
-            about = {"model": encoder.name, "split": split.name, "key": key, "counts": dict(counts)}
-            for layer, writer in writers.items():
-                writer.finish(about | {"layer": layer})
 
 
-def _check_vectors(
-    encoder: "Encoder", split: Split, members: list[int], layer: int, vectors: Any
+def _entries(lookup: Lookup, layers: Sequence[int]) -> dict[int, Entry]:
+    return {layer: each for layer in layers if isinstance(each := lookup.find(layer), Entry)}
+
+
+def _extract(lookup: Lookup, wanted: Missing) -> None:
+    """While the model reads a batch, the last is copied and the one before that is written."""
+    encoder, whole, counts = lookup.encoder, lookup.split, Counter[str]()
+    chosen = np.flatnonzero(np.any(list(wanted.values()), axis=0))
+    split = whole
+    if len(chosen) < len(whole.sentences):
+        split = Split(whole.name, [whole.sentences[index] for index in chosen])
+    with ExitStack() as cleanup:
+        writers = {}
+        for layer, own in wanted.items():
+            writers[layer] = EntryWriter(lookup.place(layer), whole.lengths, own)
+            cleanup.callback(writers[layer].discard)
+        threads = cleanup.enter_context(ThreadPoolExecutor(_WRITERS))
+        pause = 0.5 if is_watched() else 15  # a log file keeps every line
+        bar = tqdm(total=split.words, desc=split.name, unit="word", delay=1, mininterval=pause)
+        cleanup.enter_context(bar)
+        writing: list[Future[None]] = []
+        for members, download in _one_behind(_downloads(encoder, split, list(wanted), counts)):
+            arrived = download.wait()
+            for layer, (_, scales) in arrived.items():
+                _check_finite(encoder, split, members, layer, scales)
+            _join(writing)
+            writing = [
+                threads.submit(writers[layer].write, chosen[members], *rows)
+                for layer, rows in arrived.items()
+            ]
+            bar.update(int(split.lengths[members].sum()))
+        _join(writing)
+        about = {"model": encoder.name, "split": split.name, "key": lookup.key, "counts": counts}
+        index = lookup.index if encoder.separable else None
+        _join([threads.submit(w.finish, about | {"layer": k}, index) for k, w in writers.items()])
+
+
+def _join(tasks: Iterable[Future[None]]) -> None:
+    for task in tasks:
+        task.result()
+
+
+def _downloads(
+    encoder: "Encoder", split: Split, layers: list[int], counts: Counter[str]
+) -> Iterator[tuple[list[int], Download]]:
+    for chunk in encoder.encode(split, layers, counts):
+        members = list(chunk.sentences)
+        words = split.lengths[members].sum()
+        for vectors in chunk.layers.values():
+            if len(vectors) != words:
+                raise RuntimeError(f"{encoder.name} gave {len(vectors)} vectors for {words} words.")
+        yield members, Download(chunk.layers)
+
+
+def _one_behind(
+    items: Iterable[tuple[list[int], Download]],
+) -> Iterator[tuple[list[int], Download]]:
+    held = []
+    for item in items:
+        held.append(item)
+        if len(held) > 1:
+            yield held.pop(0)
+    yield from held
+
+
+def _check_finite(
+    encoder: "Encoder", split: Split, members: list[int], layer: int, scales: np.ndarray
 ) -> None:
-    lengths = split.lengths[members].tolist()
-    if len(vectors) != sum(lengths):
-        raise RuntimeError(f"{encoder.name} gave {len(vectors)} vectors for {sum(lengths)} words.")
-    if vectors.abs().amax().isfinite():
+    if (finite := np.isfinite(scales)).all():
         return
-    parts = zip(members, vectors.split(lengths), strict=True)
-    culprit = next(member for member, part in parts if not part.isfinite().all())
+    culprit = np.repeat(members, split.lengths[members])[finite.argmin()]
     raise ProbesError(
         f"{split.sentences[culprit].place}: layer {layer} of {encoder.name} is not finite for this "
         "sentence. Check the model's weights, or use precision=bf16 or precision=fp32."

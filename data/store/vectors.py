@@ -1,5 +1,6 @@
 """Stored activations as a table of rows, resident on the device or streamed from disk."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Self
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probes.data.store.entry import Entry
+from probes.data.store.entry import Entry, Pieces
 
 # A near-constant dimension must not be blown up past this many times its size.
 _LARGEST_OFFSET = 30
@@ -31,10 +32,10 @@ class Vectors:
         scaling: Tensor | None = None,
     ) -> None:
         self.entries, self.device, self.dtype = entries, torch.device(device), dtype
-        self.scaling = scaling
+        self.scaling = None if scaling is None else scaling.to(self.device)
         self.width = sum(entry.values.shape[1] for entry in entries)
         self._layers = [
-            (torch.from_numpy(e.values), None if (e.scales == 1).all() else torch.tensor(e.scales))
+            (_as_tensor(e.values), None if (e.scales == 1).all() else torch.tensor(e.scales))
             for e in entries
         ]
         self._table: Tensor | None = None
@@ -60,7 +61,7 @@ class Vectors:
         if self._table is not None:
             found = self._table.index_select(0, rows.flatten().to(self.device))
         elif self.entries:
-            found = self._read(rows.flatten()).to(self.device, self.dtype)
+            found = self._read(rows.flatten().cpu()).to(self.dtype)
         else:  # a baseline that reads no model
             found = torch.empty(rows.numel(), 0, device=self.device)
         return found.view(*rows.shape, self.width)
@@ -72,13 +73,24 @@ class Vectors:
     def _read(self, rows: Tensor | slice) -> Tensor:
         parts = []
         for values, scales in self._layers:
-            part = values[rows] if isinstance(rows, slice) else values.index_select(0, rows)
-            part = part.to(torch.float32, copy=True)
-            parts.append(part if scales is None else part.mul_(scales[rows, None]))
+            if isinstance(values, Pieces):
+                part = torch.from_numpy(values[rows if isinstance(rows, slice) else rows.numpy()])
+            else:
+                part = values[rows] if isinstance(rows, slice) else values.index_select(0, rows)
+            part = part.to(self.device).to(torch.float32, copy=True)  # it travels in 16 bits
+            parts.append(part if scales is None else part.mul_(scales[rows, None].to(self.device)))
         joined = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         if self.scaling is None:
             return joined
         return joined.mul_(self.scaling) if self.scaling.ndim == 1 else joined @ self.scaling
+
+
+def _as_tensor(values: np.ndarray | Pieces) -> Tensor | Pieces:
+    if isinstance(values, Pieces):
+        return values
+    with warnings.catch_warnings():  # torch has no read-only tensors; nothing writes to this one
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(values)
 
 
 def input_scaling(sample: Tensor, kind: str) -> Tensor | None:

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
@@ -50,6 +51,9 @@ class Encoder(ABC):
     """Gives one vector for each word. Only `encode` and `rounding` may load a model."""
 
     name: str
+    # True if a sentence's vectors depend only on the `fingerprint` of that sentence alone. The
+    # store then serves it from any split that has it, and asks `count` for the counts.
+    separable: ClassVar[bool] = False
 
     @abstractmethod
     def weights(self) -> dict[str, Any]:
@@ -76,6 +80,10 @@ class Encoder(ABC):
     @abstractmethod
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
         """Every sentence once, in any order. Whatever is substituted is added to `counts`."""
+
+    def count(self, split: Split) -> Counter[str]:
+        """What `encode` would add to its counts, found without running the model."""
+        return Counter()
 
     def parameters(self) -> int | None:
         """The size of the whole model, if it is known."""
@@ -125,16 +133,32 @@ class Model(Part):
         return self
 
 
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy to a GPU from ordinary memory would wait for all the work before it."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def pooler(
+    starts: Tensor, ends: Tensor, pooling: str, device: torch.device
+) -> Callable[[Tensor], Tensor]:
+    """`pool` for many layers. The rows are worked out on the host, and sent once."""
+    if pooling != "mean":
+        chosen = upload(starts if pooling == "first" else ends - 1, device)
+        return lambda states: states[chosen.to(states.device)].float()
+    sizes = (ends - starts).numpy()
+    firsts = sizes.cumsum() - sizes
+    places = (starts.numpy() - firsts).repeat(sizes) + np.arange(sizes.sum())
+    rows, offsets = (upload(torch.from_numpy(each), device) for each in (places, firsts))
+    return lambda states: embedding_bag(
+        rows.to(states.device), states.float(), offsets.to(states.device), mode="mean"
+    )
+
+
 def pool(states: Tensor, starts: Tensor, ends: Tensor, pooling: str) -> Tensor:
     """One fp32 vector for each half-open span of rows, (tokens, width) -> (spans, width)."""
-    starts, ends = starts.to(states.device), ends.to(states.device)
-    if pooling != "mean":
-        return states[starts if pooling == "first" else ends - 1].float()
-    sizes = ends - starts
-    offsets = sizes.cumsum(0) - sizes
-    rows = (starts - offsets).repeat_interleave(sizes)
-    rows += torch.arange(len(rows), device=states.device)
-    return embedding_bag(rows, states.float(), offsets, mode="mean")
+    return pooler(starts.cpu(), ends.cpu(), pooling, states.device)(states)
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ class Checkpoint:
 
     def load(self, loader: Any, **options: Any) -> Any:
         """Call `loader.from_pretrained` on exactly these files, and never on their own code."""
-        with quiet_transformers(), _explained(self.name):
+        with quiet_transformers(), _without_conversion(), _explained(self.name):
             return loader.from_pretrained(
                 self.name, revision=self.commit or "main", trust_remote_code=False, **options
             )
@@ -171,13 +171,31 @@ def _explained(name: str, revision: str | None = None) -> Iterator[None]:
 
 
 @contextmanager
+def _without_conversion() -> Iterator[None]:
+    """For a model with only .bin weights, transformers would ask the hub to convert them."""
+    name = "DISABLE_SAFETENSORS_CONVERSION"
+    unset = name not in os.environ
+    os.environ.setdefault(name, "1")
+    try:
+        yield
+    finally:
+        if unset:
+            os.environ.pop(name, None)
+
+
+@contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Silence the report of unused weights: blocks and heads are left out on purpose."""
+    """Silence the report of unused weights: blocks and heads are left out on purpose.
+
+    The bar for loading weights would be drawn over ours. The hub's bars for downloads stay.
+    """
     from transformers.utils import logging
 
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda bar, args, named: bar(*args, **named | {"disable": True}))
     try:
         yield
     finally:
+        logging.set_tqdm_hook(hook)
         logging.set_verbosity(verbosity)

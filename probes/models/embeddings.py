@@ -19,6 +19,8 @@ _BATCH_WORDS = 4096
 class WordEmbeddings(Encoder):
     """Pooled input embeddings, without positions. There is one layer, numbered 0."""
 
+    separable = True
+
     def __init__(self, model: Encoder) -> None:
         if not isinstance(model, TextEncoder):
             raise ProbesError(
@@ -54,15 +56,23 @@ class WordEmbeddings(Encoder):
             size = max(1, _BATCH_WORDS // length)
             for start in range(0, len(members), size):
                 some = members[start : start + size]
-                words = [self._pooled(alignments[index]) for index in some]
+                # One lookup for the batch, since each waits for the device.
+                own = [alignments[index] for index in some]
+                tokens = self._embed([token for each in own for token in each.ids])
+                words = list(map(self._pooled, own, tokens.split([len(each.ids) for each in own])))
                 yield Chunk(some, {0: self.mix(torch.stack(words)).flatten(0, 1)})
+
+    def count(self, split: Split) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        self.model.aligner.align(split.sentences, counts)
+        return counts
 
     def release(self) -> None:
         self.model.release()
 
-    def _pooled(self, alignment: Alignment) -> Tensor:
+    def _pooled(self, alignment: Alignment, tokens: Tensor) -> Tensor:
         starts, ends = torch.tensor(alignment.starts), torch.tensor(alignment.ends)
-        return pool(self._embed(alignment.ids), starts, ends, self.model.pooling)
+        return pool(tokens, starts, ends, self.model.pooling)
 
     @torch.no_grad()
     def _embed(self, ids: list[int]) -> Tensor:

@@ -17,7 +17,7 @@ from probes.core.workspace import Workspace
 from probes.data.sentence import Split
 from probes.data.speech.audio import audio_digest, read_samples
 from probes.data.speech.recording import Recording
-from probes.models.base import Chunk, Encoder, Shape, pool, windows
+from probes.models.base import Chunk, Encoder, Shape, pooler, upload, windows
 
 # Samples (count,) -> the states of each layer, (frames, width).
 Listen = Callable[[Tensor], dict[int, Tensor]]
@@ -109,7 +109,12 @@ def unit_vectors(
         spans = torch.from_numpy(np.stack([low[units], high[units]]) - part.start)
         # A unit that straddles two windows takes its share of frames from each.
         shares = torch.from_numpy((high - low)[units] / (ends - starts)[units]).float()
-        for layer, states in listen(torch.from_numpy(heard)).items():
+        if not (found := listen(torch.from_numpy(heard))):
+            continue
+        device = next(iter(found.values())).device
+        pool = pooler(spans[0], spans[1], "mean", device)
+        rows, shares = upload(torch.from_numpy(units), device), upload(shares, device)
+        for layer, states in found.items():
             if len(states) != part.end - part.start:
                 raise ProbesError(
                     f"The model gave {len(states)} frames where its strides imply "
@@ -117,9 +122,8 @@ def unit_vectors(
                     "wav2vec 2.0, HuBERT or WavLM families."
                 )
             if layer not in vectors:
-                vectors[layer] = torch.zeros(len(recording), states.shape[1])
-            means = pool(states, spans[0], spans[1], "mean").cpu()
-            vectors[layer].index_add_(0, torch.from_numpy(units), means * shares[:, None])
+                vectors[layer] = torch.zeros(len(recording), states.shape[1], device=device)
+            vectors[layer].index_add_(0, rows, pool(states).to(device) * shares[:, None])
     return vectors
 
 

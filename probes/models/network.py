@@ -6,7 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from probes.core.errors import ProbesError, first_line
 from probes.core.hardware import Hardware
-from probes.models.base import Shape
+from probes.models.base import Shape, upload
 from probes.models.blocks import (
     UNUSED_WEIGHTS,
     block_list,
@@ -26,6 +26,7 @@ from probes.models.blocks import (
     stack_config,
 )
 from probes.models.checkpoint import Checkpoint, quiet_transformers
+from probes.models.drawing import Redrawing
 from probes.models.loaded import Loaded
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,10 @@ log = logging.getLogger(__name__)
 WEIGHT_SHARE = 0.8
 # These pad their own input, after its last token.
 _PADDING_FAMILIES = ("big_bird", "bigbird_pegasus", "led", "longformer", "pegasus_x", "reformer")
+# In these, tokens meet only in attention, which obeys a ready-made mask. Each is tested.
+MASKED_FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert", "electra")
+CAUSAL_FAMILIES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
+_LONGEST_PADDED = 512  # well short of where rotary angles start to depend on the length
 _NOR_SPEECH = "nor a speech model of the wav2vec 2.0, HuBERT, WavLM or Whisper families"
 
 
@@ -216,8 +221,37 @@ class Network:
                 model = build(outline, config).eval()
         self.model = model if head else reader_of(model)
 
+    @cached_property
+    def longest_padded(self) -> int:
+        """Up to how many tokens a batch may be padded with `mask`, and give the same vectors."""
+        config = self.model.config
+        causal = config.model_type in CAUSAL_FAMILIES and getattr(config, "is_causal", True)
+        masked = config.model_type in MASKED_FAMILIES and not getattr(config, "is_decoder", False)
+        altered = isinstance(self.checkpoint, Loaded) and self.checkpoint.is_altered()
+        if (
+            altered
+            or not (causal or masked)
+            or config._attn_implementation not in ("sdpa", "eager")
+        ):
+            return 0
+        window = getattr(config, "sliding_window", None) or _LONGEST_PADDED
+        return int(min(_LONGEST_PADDED, window, config.max_position_embeddings))
+
+    def mask(self, lengths: Sequence[int]) -> Tensor:
+        """What to add to the attention scores of rows padded on the right, (batch, 1, n, n).
+
+        From a mask of ones and zeros, transformers would make this after waiting for the device.
+        """
+        device, dtype = self.hardware.device, self.hardware.dtype
+        places = torch.arange(size := max(lengths), device=device)
+        hidden = places >= upload(torch.tensor(lengths), device)[:, None, None, None]
+        if self.model.config.model_type in CAUSAL_FAMILIES:
+            hidden = hidden | (places > places[:, None])
+        mask = torch.zeros(len(lengths), 1, size, size, dtype=dtype, device=device)
+        return mask.masked_fill_(hidden, torch.finfo(dtype).min)
+
     def __call__(self, inputs: dict[str, Tensor], layers: Sequence[int]) -> dict[int, Tensor]:
-        """The states of each layer for an unpadded batch, (batch, tokens, width)."""
+        """The states of each layer, (batch, tokens, width)."""
         found = self.read(inputs, layers)
         for layer in layers:
             shape = tuple(found[layer].shape) if layer in found else ()
@@ -255,30 +289,31 @@ class Network:
             raise _unreadable(self.checkpoint, f"is not a text model, {_NOR_SPEECH}")
         device = self.hardware.device
         placed = {
-            name: value.to(device, self.hardware.dtype if value.is_floating_point() else None)
+            name: upload(value, device).to(
+                self.hardware.dtype if value.is_floating_point() else value.dtype
+            )
             for name, value in inputs.items()
         }
         with self._running(), _supported(self.checkpoint), contextlib.suppress(_DeepEnough):
             return self.model(**placed, **options)
 
     def _draw_weights(self, outline: Any, config: Any) -> Any:
-        """Built whole, so that a block's weights do not depend on how many blocks are kept."""
+        """All are drawn, so that a block's weights do not depend on how many blocks are kept."""
+        self._cut(outline)
         # Past this, the system would kill the process, and a whole sweep with it.
-        needed = torch.float32.itemsize * sum(weight.numel() for weight in outline.parameters())
-        free = Hardware.choose("cpu").free_bytes()
-        if needed > free:
+        needed = sum(weight.numel() * weight.element_size() for weight in outline.parameters())
+        if needed > (free := self.hardware.free_bytes()):
             raise ProbesError(
-                f"control=random_init builds all of {self.checkpoint.name} in fp32, which takes "
-                f"{needed / 1e9:.1f} GB of main memory, and {free / 1e9:.1f} GB is free. "
-                "Use a machine with more, or control=embeddings or projection."
+                f"control=random_init needs {needed / 1e9:.1f} GB for {self.checkpoint.name} up to "
+                f"layer {self.deepest}, and {self.hardware.device} has {free / 1e9:.1f} GB free. "
+                "Use a larger device or precision=bf16, or control=embeddings or projection."
             )
-        with torch.random.fork_rng(devices=[]):
+        weights = Redrawing()
+        with torch.random.fork_rng(devices=[]), weights.building():
             torch.manual_seed(self.random_seed)
             model = _build(config, torch.float32, self.head)
         self._cut(model)
-        for parameter in model.parameters():  # buffers, such as rotary angles, stay in fp32
-            parameter.data = parameter.data.to(self.hardware.dtype)
-        return model.to(self.hardware.device)
+        return weights.place(model, self.hardware.device, self.hardware.dtype)
 
     def _cut(self, model: nn.Module) -> None:
         """Find the blocks while they are all there, and drop those that are not wanted."""

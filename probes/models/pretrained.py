@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import gc
 import logging
+import weakref
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -64,6 +66,8 @@ class PretrainedModel(Model):
 
 
 class PretrainedEncoder(Encoder):
+    separable = True
+
     def __init__(self, model: PretrainedModel, workspace: Workspace, hardware: Hardware) -> None:
         if model.always_16_bit and hardware.precision == "fp32" and not model.loaded:
             hardware = replace(hardware, precision="bf16")
@@ -215,7 +219,7 @@ class PretrainedEncoder(Encoder):
     def states(
         self, inputs: dict[str, Tensor], layers: Sequence[int], checked: bool = True
     ) -> dict[int, Tensor]:
-        """The states of each layer for an unpadded batch, (batch, tokens, width)."""
+        """The states of each layer, (batch, tokens, width)."""
         if self.old_numbering:
             output = self.network(self.shape().last_layer).run(inputs, output_hidden_states=True)
             return {layer: output.hidden_states[layer] for layer in layers}
@@ -241,6 +245,13 @@ class PretrainedEncoder(Encoder):
         return self._network
 
     def release(self) -> None:
-        self._network = None
+        if self._network is None:
+            return
+        model, self._network = weakref.ref(self._network.model), None
+        # Loading leaves the model in reference cycles, which Python seldom looks for by itself.
+        if model() is not None and (
+            self.random_seed is not None or not isinstance(self.checkpoint, Loaded)
+        ):
+            gc.collect()
         if self.hardware.device.type == "cuda":
             torch.cuda.empty_cache()

@@ -116,6 +116,12 @@ class SpeechEncoder(PretrainedEncoder):
             )
             yield Chunk([index], vectors)
 
+    def count(self, split: Split) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for recording in self._recordings(split):
+            unit_vectors(recording, self.framing, lambda _: {}, self.window, self.pooling, counts)
+        return counts
+
     def _recordings(self, split: Split) -> list[Recording]:
         return recordings_of(split, self.name, "choose a text model")
 

@@ -1,7 +1,7 @@
 """Any Hugging Face text model, encoder or decoder."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -17,7 +17,7 @@ from probes.core.workspace import Workspace
 from probes.data.sentence import Split
 from probes.data.spacing import as_written
 from probes.models.alignment import Aligner, Alignment
-from probes.models.base import Chunk, pool, windows
+from probes.models.base import Chunk, pooler, windows
 from probes.models.blocks import is_encoder
 from probes.models.network import count_positions, is_out_of_memory, read_config
 from probes.models.pretrained import PretrainedEncoder, PretrainedModel
@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 
 # Attention is quadratic, so models with no limit of their own get this one.
 LONGEST_WINDOW = 4096
+BATCH_TOKENS = 2048
+# Larger batches than these gain nothing on a GPU, and would pin much main memory.
+_MOST_TOKENS, _MOST_OUTPUT_BYTES = 32768, 1 << 30
 _SAMPLE = (
     "When the committee met again in March , nobody could remember why the old bridge had been "
     "closed . I do n't think that it matters much , but she asked us to send 12 copies of the "
@@ -36,7 +39,7 @@ _SAMPLE = (
 
 class TextModel(PretrainedModel):
     window: Positive | None = None  # tokens read at once; None means the model's own limit
-    batch_tokens: Positive = 2048
+    batch_tokens: Positive = BATCH_TOKENS  # on a GPU, the default is sized from free memory
     start_token: Literal["auto"] | bool = later("auto")
     spacing: Literal["words", "text"] = later("words")
 
@@ -50,11 +53,15 @@ class TextModel(PretrainedModel):
 
 
 class TextEncoder(PretrainedEncoder):
-    """Batches hold sentences of one token count, so there is no padding to leak between them."""
+    """Batches hold sentences of one token count, so there is no padding to leak between them.
+
+    On a GPU they are larger, and are padded if the model is known to ignore padding.
+    """
 
     def __init__(self, model: TextModel, workspace: Workspace, hardware: Hardware) -> None:
         super().__init__(model, workspace, hardware)
         self.window, self.batch_tokens = model.window, model.batch_tokens
+        self.on_gpu = (model.loaded or self).hardware.device.type == "cuda"
         self.start_token, self.spacing = model.start_token, model.spacing
 
     def settings(self) -> dict[str, Any]:
@@ -94,48 +101,83 @@ class TextEncoder(PretrainedEncoder):
         ids = self.aligner.tokenizer(_SAMPLE, verbose=False, add_special_tokens=False)["input_ids"]
         return self._inputs([ids[: self.capacity]])
 
-    def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
-        alignments = self.aligner.align(split.sentences, counts)
-        by_length = defaultdict(list)
-        for index, alignment in enumerate(alignments):
-            by_length[len(alignment.ids)].append(index)
-        # Longest first, so that a lack of memory shows at once.
-        for length, waiting in sorted(by_length.items(), reverse=True):
-            if length > self.capacity:
-                counts["windowed_sentences"] += len(waiting)
-            while waiting:
-                size = min(len(waiting), max(1, self.batch_tokens // length))
-                try:
-                    vectors = self._word_vectors([alignments[i] for i in waiting[:size]], layers)
-                except (RuntimeError, MemoryError) as error:
-                    if not is_out_of_memory(error):
-                        raise
-                    self._halve_batch(size, length)
-                    continue
-                yield Chunk(waiting[:size], vectors)
-                del waiting[:size]
+    def count(self, split: Split) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        self._align(split, counts)
+        return counts
 
-    def _word_vectors(self, batch: list[Alignment], layers: Sequence[int]) -> dict[int, Tensor]:
+    def _align(self, split: Split, counts: Counter[str]) -> list[Alignment]:
+        alignments = self.aligner.align(split.sentences, counts)
+        if windowed := sum(len(each.ids) > self.capacity for each in alignments):
+            counts["windowed_sentences"] += windowed
+        return alignments
+
+    def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
+        alignments = self._align(split, counts)
+        lengths = [len(each.ids) for each in alignments]
+        # Longest first, so that a lack of memory shows at once.
+        waiting = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+        tokens, padded = self._batching(layers)
+        while waiting:
+            length = lengths[waiting[0]]
+            members = waiting[: max(1, tokens // length)]
+            shortest = length // 2 if length <= padded else length
+            members = [index for index in members if lengths[index] >= shortest]
+            try:
+                vectors = self._word_vectors([alignments[i] for i in members], layers, padded)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                tokens = self._halve_batch(len(members), length)
+                continue
+            yield Chunk(members, vectors)
+            del waiting[: len(members)], vectors
+
+    def _batching(self, layers: Sequence[int]) -> tuple[int, int]:
+        """The tokens in a batch, and the longest sentence whose batch may be padded."""
+        if not self.on_gpu or self.old_numbering:
+            return self.batch_tokens, 0
+        network = self.network(max(layers))
+        added = len(self.aligner.prefix) + len(self.aligner.suffix)
+        padded = min(self.capacity, network.longest_padded - added)
+        if self.batch_tokens != BATCH_TOKENS:  # the user's own, or what is left after halving
+            return self.batch_tokens, padded
+        hardware, kept = network.hardware, len(layers) * network.width
+        if hardware.device.type == "cuda":
+            torch.cuda.empty_cache()  # memory that torch holds idle does not count as free
+        # A block works on about 32 vectors a token. A kept one is also pooled, packed and copied.
+        working = 32 * self._shape().width * hardware.dtype.itemsize
+        room = hardware.free_bytes() // 2 // (working + 16 * kept)
+        return min(room, _MOST_TOKENS, _MOST_OUTPUT_BYTES // (2 * kept)), padded
+
+    def _word_vectors(
+        self, batch: list[Alignment], layers: Sequence[int], padded: int
+    ) -> dict[int, Tensor]:
         length = len(batch[0].ids)
         pieces: dict[int, list[Tensor]] = {layer: [] for layer in layers}
         for window in windows(length, self.capacity):
-            inputs = self._inputs([each.ids[window.start : window.end] for each in batch])
+            rows = [each.ids[window.start : window.end] for each in batch]
+            inputs = self._padded_inputs(rows) if length <= padded else self._inputs(rows)
             shift = len(self.aligner.prefix) - window.start
             for layer, states in self.states(inputs, layers).items():
                 pieces[layer].append(states[:, window.keep_start + shift : window.keep_end + shift])
         starts = [row * length + i for row, each in enumerate(batch) for i in each.starts]
         ends = [row * length + i for row, each in enumerate(batch) for i in each.ends]
-        spans = torch.tensor(starts), torch.tensor(ends)
-        return {
-            layer: pool(torch.cat(states, 1).flatten(0, 1), *spans, self.pooling)
-            for layer, states in pieces.items()
-        }
+        device = pieces[layers[0]][0].device
+        pool = pooler(torch.tensor(starts), torch.tensor(ends), self.pooling, device)
+        return {k: pool(torch.cat(pieces.pop(k), 1).flatten(0, 1)) for k in list(pieces)}
 
     def _inputs(self, rows: list[list[int]]) -> dict[str, Tensor]:
         ids = torch.tensor([self.aligner.prefix + row + self.aligner.suffix for row in rows])
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
-    def _halve_batch(self, size: int, length: int) -> None:
+    def _padded_inputs(self, rows: list[list[int]]) -> dict[str, Tensor]:
+        """The first row is the longest. The mask hides the padding, so any token will do."""
+        rows = [self.aligner.prefix + row + self.aligner.suffix for row in rows]
+        ids = torch.tensor([row + row[-1:] * (len(rows[0]) - len(row)) for row in rows])
+        return {"input_ids": ids, "attention_mask": self.network().mask(list(map(len, rows)))}
+
+    def _halve_batch(self, size: int, length: int) -> int:
         if size == 1:
             raise ProbesError(
                 f"Out of memory on one sentence of {length} tokens. "
@@ -143,3 +185,4 @@ class TextEncoder(PretrainedEncoder):
             )
         self.batch_tokens = size // 2 * length
         log.warning("Out of memory: going on with batches of %d tokens.", self.batch_tokens)
+        return self.batch_tokens

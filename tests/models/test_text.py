@@ -146,11 +146,13 @@ def test_offloading_to_disk_changes_nothing(tmp_path, monkeypatch):
 
 def test_random_weights_that_would_exhaust_memory_are_refused(tiny_bert, monkeypatch):
     encoder = encoder_for(tiny_bert).randomised(0)
-    whole = 4 * encoder.parameters()
-    monkeypatch.setattr(Hardware, "free_bytes", lambda _: whole - 1)
-    with pytest.raises(ProbesError, match=r"control=random_init builds all of .* in fp32"):
+    kept = 4 * sum(
+        weight.numel() for weight in encoder_for(tiny_bert).network(1).model.parameters()
+    )
+    monkeypatch.setattr(Hardware, "free_bytes", lambda _: kept - 1)
+    with pytest.raises(ProbesError, match=r"control=random_init needs .* up to layer 1"):
         encoder.network(1)
-    monkeypatch.setattr(Hardware, "free_bytes", lambda _: whole)
+    monkeypatch.setattr(Hardware, "free_bytes", lambda _: kept)
     assert len(encoder.network(1).model.encoder.layer) == 1
 
 
