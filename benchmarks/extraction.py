@@ -1,19 +1,66 @@
 """Extraction with BERT-base on part of EWT, beside one sentence at a time in fp32.
 
 Our times include loading the model and writing the store; the baseline's include neither.
+Then what the store saves: on a subset, on a learning curve, and on checksums.
 """
 
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.harness import seconds, training
+from probes.core.workspace import SETTLED_SECONDS, Workspace
 from probes.data.sentence import Split
 from probes.data.store.activations import ActivationStore
+from probes.data.store.entry import EntryWriter, list_entries, open_entry
+from probes.models.base import Encoder
 
 SENTENCES, LAYER = 600, 7
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def subsets(encoder: Encoder, split: Split) -> None:
+    def fetch(folder: Path, limit: int) -> float:
+        some = [Split(split.name, split.sentences[:limit])]
+        return cpu_seconds(lambda: ActivationStore(folder).fetch(encoder, some, [LAYER]))
+
+    def megabytes(*folders: Path) -> float:
+        return sum(entry.size for folder in folders for entry in list_entries(folder)) / 1e6
+
+    limits = (SENTENCES // 4, SENTENCES // 2, SENTENCES)
+    with tempfile.TemporaryDirectory() as name:
+        shared, own = Path(name, "shared"), [Path(name, str(limit)) for limit in limits]
+        apart = list(map(fetch, own, limits))
+        together = sum(fetch(shared, limit) for limit in limits)
+        print(f"{limits[1]} sentences: {apart[1]:.2f} CPU s; of {limits[2]} stored: ", end="")
+        print(f"{fetch(own[2], limits[1]):.3f}")
+        print(f"limits {limits} apart: {sum(apart):.1f} CPU s, {megabytes(*own):.1f} MB; ", end="")
+        print(f"in one store: {together:.1f} CPU s, {megabytes(shared):.1f} MB")
+
+
+def checksums(words: int = 256_000, width: int = 4096) -> None:
+    """An entry as large as one layer of Mistral-7B on EWT."""
+    with tempfile.TemporaryDirectory() as name:
+        place, lengths = Path(name, "entry"), np.full(words // 1000, 1000)
+        writer = EntryWriter(place, lengths, lengths > 0)
+        rows, scales = np.ones((1000, width), "f2"), np.ones(1000, "f4")
+        for index in range(len(lengths)):
+            writer.write(np.array([index]), rows, scales)
+        writer.finish({"counts": {}})
+        time.sleep(SETTLED_SECONDS)
+        checksum = Workspace.at(cache_dir=name).checksum
+        first, later = (cpu_seconds(lambda: open_entry(place, checksum)) for _ in range(2))
+    print(f"opening {2 * words * width / 1e9:.1f} GB: {first:.2f} CPU s, and then {later:.3f}")
 
 
 def main() -> None:
@@ -39,6 +86,8 @@ def main() -> None:
     print(f"{split.words:,} words, {torch.get_num_threads()} threads, {setup.hardware.precision}")
     print(f"one at a time: {baseline:.1f} s; ours: {one:.1f} s; {baseline / one:.1f}x faster")
     print(f"layer 12: {last:.1f} s; all 13 layers: {every:.1f} s; {every / last:.2f}x")
+    subsets(setup.encoder, split)
+    checksums()
 
 
 if __name__ == "__main__":

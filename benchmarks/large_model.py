@@ -15,13 +15,17 @@ from benchmarks.harness import measure_train
 from probes.core.files import readable_size
 
 BLOCKS, SENTENCES = 18, 20
+TOKENIZER = "google-t5/t5-small"  # SentencePiece, 32,100 tokens
 
 
-def save_random_mistral(folder: Path) -> None:
+def save_random_mistral(
+    folder: Path, blocks: int = BLOCKS, tokenizer_name: str = TOKENIZER, **sizes: int
+) -> None:
     """One shard for each matrix, so that the whole model is never in memory."""
-    tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")  # SentencePiece, 32,100 tokens
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_name)
     tokenizer.save_pretrained(folder)
-    config = AutoConfig.for_model("mistral", num_hidden_layers=BLOCKS, vocab_size=len(tokenizer))
+    sizes |= {"num_hidden_layers": blocks, "vocab_size": len(tokenizer)}
+    config = AutoConfig.for_model("mistral", **sizes)
     config.save_pretrained(folder)
     with torch.device("meta"):
         shapes = {name: p.shape for name, p in AutoModel.from_config(config).named_parameters()}
