@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +20,7 @@ from probes.core.files import digest, readable_size
 from probes.core.messages import is_watched
 from probes.core.workspace import Workspace
 from probes.data.sentence import Split
-from probes.data.store.entry import Entry, EntryWriter, entry_bytes, lock_path, store_folder
+from probes.data.store.entry import Entry, EntryWriter, Pieces, entry_bytes, lock_path, store_folder
 from probes.data.store.sharing import Lookup, Wholes
 from probes.data.store.transfer import Download
 
@@ -68,20 +67,19 @@ class ActivationStore:
                     raise ProbesError(f"Vectors were removed from {self.folder} in use. Run again.")
         return [found[lookup.name] for lookup in lookups]
 
+    def joined(self, entries: Sequence[Entry]) -> Entry:
+        """Their rows end to end, read where they lie."""
+        if len(entries) == 1:
+            return entries[0]
+        sizes = [len(entry.scales) for entry in entries]
+        owners, rows = np.arange(len(sizes)).repeat(sizes), np.concatenate([*map(np.arange, sizes)])
+        values = Pieces([entry.values for entry in entries], owners, rows)
+        return Entry(values, np.concatenate([entry.scales for entry in entries]), {})
+
     def folders(self, encoder: "Encoder", split: Split, layers: Sequence[int]) -> list[Path]:
         """Where these entries lie, or will. A split that lies wholly within others gets none."""
         lookup = Lookup(self._workspace, encoder, split)
         return [lookup.place(layer) for layer in layers]
-
-    def joined(self, entries: Sequence[Entry]) -> Entry:
-        """Their rows end to end, in a file that lasts as long as the result."""
-        if len(entries) == 1:
-            return entries[0]
-        with tempfile.TemporaryFile(dir=self.folder) as file:
-            for entry in entries:
-                entry.values.tofile(file)
-            values = np.memmap(file, "<f2", "c").reshape(-1, entries[0].values.shape[1])
-        return Entry(values, np.concatenate([entry.scales for entry in entries]), {})
 
     def _extract_all(
         self, encoder: "Encoder", pending: list[Lookup], layers: Sequence[int], also: Sequence[int]

@@ -55,8 +55,8 @@ class Pieces:
     def __getitem__(self, wanted: slice | np.ndarray) -> np.ndarray:
         owners, rows = self.owners[wanted], self.rows[wanted]
         found = np.empty((len(rows), *self.shape[1:]), self.arrays[0].dtype)
-        for owner, array in enumerate(self.arrays):
-            found[owners == owner] = array[rows[owners == owner]]
+        for owner in np.unique(owners):
+            found[owners == owner] = self.arrays[owner][rows[owners == owner]]
         return found
 
 

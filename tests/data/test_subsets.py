@@ -105,6 +105,13 @@ def test_any_subset_is_served_but_only_for_its_own_model(tmp_path):
         assert len(encoder.read) == expected
 
 
+def test_entries_and_pieces_are_joined_without_a_copy(tmp_path):
+    parts = [ITEMS[:6], ITEMS[4::-2], ITEMS[20:]]
+    joined = ActivationStore(tmp_path).joined([fetch(tmp_path, Numbers(), p)[1] for p in parts])
+    expected = rows(itertools.chain(*parts), 1)
+    assert torch.equal(Vectors([joined]).take(torch.arange(len(expected))), expected)
+
+
 def test_a_chance_overlap_is_not_borrowed(tmp_path):
     fetch(tmp_path, Numbers(), ITEMS[:12])
     fetch(tmp_path, Numbers(), ITEMS[11:])
