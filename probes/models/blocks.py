@@ -8,7 +8,7 @@ With a site, layer k is instead the output of the module of that name within blo
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -131,7 +131,8 @@ def find_blocks(model: nn.Module, site: str = "block") -> list[Site]:
     sites = [Site(stack, b, view, turn=blocks[:k].count(b)) for k, b in enumerate(blocks)]
     if site != "block":
         _check_site(site, blocks, family)
-        sites = [replace(each, module=each.module.get_submodule(site)) for each in sites]
+        inner = [block.get_submodule(site) for block in blocks]  # blocks may share one
+        sites = [Site(stack, m, view, turn=inner[:k].count(m)) for k, m in enumerate(inner)]
     elif family == "deberta-v2" and stack.encoder.conv is not None:  # it ends the first block
         sites[0] = Site(stack, stack.encoder.conv)
     return [Site(stack, blocks[0], view, is_input=True), *sites]

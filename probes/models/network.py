@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -65,32 +66,35 @@ def site_width(checkpoint: Checkpoint, site: str, sample: dict[str, Tensor]) -> 
     config = read_config(checkpoint)
     config.use_cache = stack_config(config).use_cache = False
     outline = _outline(checkpoint, config, torch.float32)
-    blocks = find_blocks(outline, site)
+    blocks, inner = find_blocks(outline), find_blocks(outline, site)[1]
     if unwanted := block_list(outline):
         del unwanted[1:]
-    model, shapes = reader_of(outline).to_empty(device="cpu").eval(), {}
+    model, shapes = reader_of(outline).to_empty(device="cpu").eval(), []
 
-    def measure(layer: int, states: Any) -> None:
-        shapes[layer] = tuple(states.shape)
-        if layer:
-            raise _DeepEnough
+    def measure(states: Any) -> None:
+        shapes.append(tuple(getattr(states, "shape", ())))
+
+    def stop(states: Tensor) -> None:
+        raise _DeepEnough
 
     with (
         torch.no_grad(),
-        hooked(blocks, 0, partial(measure, 0)),
-        hooked(blocks, 1, partial(measure, 1)),
+        hooked(blocks, 0, measure),
+        hooked([inner], 0, measure),
+        hooked([replace(inner, turn=1)], 0, measure),  # a second call would be ambiguous
+        hooked(blocks, 1, stop),
         _supported(checkpoint),
         contextlib.suppress(_DeepEnough),
     ):
         for tensor in (*model.parameters(), *model.buffers()):
             tensor.zero_()
         model(**sample)
-    if shapes.get(1, ())[:-1] != shapes[0][:-1]:
+    if len(shapes) != 2 or shapes[1][:-1] != shapes[0][:-1]:
         raise ProbesError(
             f"model.site={site} does not give one vector for each token in {checkpoint.name}. "
             "Choose the module that holds it, or block."
         )
-    return shapes[1][-1]
+    return int(shapes[1][-1])
 
 
 def count_parameters(checkpoint: Checkpoint) -> int:

@@ -30,6 +30,8 @@ def output_of(model, name, call=0):
         ("bert", "attention", "encoder.layer.1.attention", 0),
         ("bert", "intermediate", "encoder.layer.1.intermediate", 0),  # of another width
         ("gpt2", "attn", "h.1.attn", 0),
+        ("gpt2", "mlp.act", "h.1.mlp.act", 0),
+        ("llama", "mlp.act_fn", "layers.1.mlp.act_fn", 0),
         ("llama", "mlp", "layers.1.mlp", 0),
         ("falcon", "mlp", "h.1.mlp", 0),  # its block goes on to change that output in place
         ("albert", "albert_layers.0.ffn", "encoder.albert_layer_groups.0.albert_layers.0.ffn", 1),
