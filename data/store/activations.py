@@ -143,7 +143,7 @@ def _extract(lookup: Lookup, wanted: Missing) -> None:
     chosen = np.flatnonzero(np.any(list(wanted.values()), axis=0))
     split = whole
     if len(chosen) < len(whole.sentences):
-        split = Split(whole.name, [whole.sentences[index] for index in chosen])
+        split = Split(whole.name, [whole.sentences[index] for index in chosen.tolist()])
     with ExitStack() as cleanup:
         writers = {}
         for layer, own in wanted.items():

@@ -31,7 +31,7 @@ class Redrawing(TorchDispatchMode):
     """Build the model within `building`, and then `place` it."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._weights: dict[int, _Weight] = {}
         self._blank: int | None = None  # the storage that was last made, if nothing has touched it
         self._present: list[_Weight] = []
