@@ -64,6 +64,12 @@ class Sentence:
     # Set by a target that is no tree: float32 (n, n), and (dependent, head, type) from 0.
     distances: bytes = b""
     arcs: tuple[tuple[int, int, str], ...] = ()
+    # The forms whose spacing `misc` and `multiwords` give; a copy with other forms keeps these.
+    spaced_forms: tuple[str, ...] = field(default=(), compare=False, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.misc and not self.spaced_forms:
+            object.__setattr__(self, "spaced_forms", self.forms)
 
     def __len__(self) -> int:
         return len(self.forms)

@@ -10,6 +10,7 @@ from random import Random
 from probes.core.errors import ProbesError
 from probes.data.punctuation import UNIVERSAL_TAGS
 from probes.data.sentence import Sentence
+from probes.data.spacing import with_forms
 
 ENDINGS = ("", "s", "ed", "ing", "er", "est", "ly")
 
@@ -170,7 +171,7 @@ class Jabberwocky:
             if lemmas:
                 lemmas[index] = stem
             counts["replaced_words"] += 1
-        return replace(sentence, forms=tuple(forms), lemmas=tuple(lemmas))
+        return replace(with_forms(sentence, forms), lemmas=tuple(lemmas))
 
 
 def _capitalised_like(model: str, word: str) -> str:

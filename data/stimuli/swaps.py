@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from random import Random
 
 from probes.data.sentence import Sentence
+from probes.data.spacing import with_forms
 from probes.data.spans import Occurrence
 from probes.data.stimuli.nonsense import is_content
 
@@ -77,4 +77,4 @@ class Swapper:
 
 
 def _swapped(sentence: Sentence, swap: dict[int, str]) -> Sentence:
-    return replace(sentence, forms=tuple(swap.get(i, old) for i, old in enumerate(sentence.forms)))
+    return with_forms(sentence, [swap.get(i, old) for i, old in enumerate(sentence.forms)])

@@ -15,6 +15,7 @@ from probes.core.workspace import absolute
 from probes.data.punctuation import split_words, with_punctuation_tags
 from probes.data.readers.conll import tree_fault
 from probes.data.sentence import MAX_WORDS, Corpus, Sentence, Split
+from probes.data.spacing import typed_as
 from probes.data.store.entry import Entry
 from probes.data.store.vectors import Vectors
 from probes.models.base import Encoder, Shape
@@ -95,7 +96,8 @@ def as_sentence(given: str | Sequence[str], name: str = "The sentence") -> Sente
             raise ProbesError(f"{name} holds {word!r:.40}, which is not a word. Give one line.")
         if any("\ud800" <= character <= "\udfff" for character in word):
             raise ProbesError(f"{name} is not valid UTF-8 at {word!r:.40}. Convert it.")
-    return with_punctuation_tags(words)
+    sentence = with_punctuation_tags(words)
+    return typed_as(sentence, given) if isinstance(given, str) else sentence
 
 
 def as_matrix(given: Any, name: str, width: int | None = None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """An experiment made ready: its corpus read, its model found and its vectors at hand."""
 
+import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -38,6 +39,8 @@ _SUBSTITUTIONS = {
     "tokens_across_words": "tokens that span two words and count towards both",
     "sentences_tokenized_by_word": "sentences that were tokenized word by word, "
     "and would have had other tokens as a whole",
+    "sentences_with_guessed_spacing": "sentences that do not record their spacing, which was "
+    "guessed from their punctuation",
     "units_without_frames": "units that hold no frame's centre and took the nearest frame",
     "windowed_recordings": "recordings longer than model.window, read in overlapping windows",
     "windowed_sentences": "sentences too long for the model, read in overlapping windows",
@@ -119,6 +122,8 @@ class Setup:
     @cached_property
     def model_notes(self) -> list[str]:
         notes, found = self.encoder.notes(), self.unchecked.rounding(self.layers)
+        if 0 in self.layers and (site := getattr(self.encoder, "site", "block")) != "block":
+            notes.append(f"Layer 0 has no model.site={site}: it is the first block's input.")
         if found is None:
             return notes
         if found.error is None:
@@ -156,7 +161,9 @@ class Setup:
         """All the layers that the probe reads."""
         if not self.experiment.control.reads_model:
             return ()
-        return self.experiment.probe.layers(self.layer, self.unchecked.shape().last_layer)
+        layers = self.experiment.probe.layers(self.layer, self.unchecked.shape().last_layer)
+        self.unchecked.check(layers)
+        return layers
 
     @cached_property
     def source(self) -> Corpus:
@@ -194,7 +201,7 @@ class Setup:
             return [Vectors([]) for _ in splits]
         self.notes += [note for note in self.model_notes if note not in self.notes]
         parts = [part for split in splits for part in self.stored(split)]
-        found = self.store.fetch(self.encoder, parts, self.layers, self.other_layers)
+        found = self.store.fetch(self.encoder, parts, self.layers, self.other_layers, self._wholes)
         for split, entries in zip(parts, found, strict=True):
             counts = entries[self.layers[0]].counts
             self.counts |= {f"{split.name}/{name}": count for name, count in counts.items()}
@@ -209,6 +216,16 @@ class Setup:
     def stored(self, split: Split) -> list[Split]:
         """Each treebank is stored alone, so that any choice of them needs no new extraction."""
         return split.parts if split.parts and self.experiment.model.reads_text else [split]
+
+    def _wholes(self) -> list[Split]:
+        """The dataset's splits without its limit, and without its filters too."""
+        e, found = self.experiment, list[Split]()
+        for undone in ({"limit": None}, {"limit": None, "min_words": 1, "drop_addresses": False}):
+            whole = e.model_copy(update={"dataset": e.dataset.model_copy(update=undone)})
+            with contextlib.suppress(ProbesError):  # the sentences at hand may come from elsewhere
+                splits = Setup(whole, self.training, self.memo).source.splits.values()
+                found += [part for split in splits for part in self.stored(split)]
+        return found
 
     def encode(self, sentences: Sequence[Sentence]) -> list[np.ndarray]:
         """Each sentence's vectors straight from the model, which stays loaded. None is stored."""

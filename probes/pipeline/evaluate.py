@@ -110,8 +110,9 @@ def _reading_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 def check_model(setup: Setup, saved: SavedProbe) -> None:
     model = setup.experiment.model
-    if model.pooling != saved.config["model"]["pooling"]:
-        raise ProbesError("model.pooling cannot change after training. Train another probe.")
+    for key, default in (("pooling", "mean"), ("site", "block")):
+        if getattr(model, key, default) != saved.config["model"].get(key, default):
+            raise ProbesError(f"model.{key} cannot change after training. Train another probe.")
     if setup.experiment.other_weights:
         return _check_other_model(setup, saved)
     if "tensors" in saved.weights and not (model.loaded or "/" in getattr(model, "name", "")):
