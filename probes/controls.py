@@ -5,7 +5,7 @@ The report reads these classes, so they import torch only when they are used.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
@@ -46,6 +46,10 @@ class Control(Part):
 
     def encoder(self, encoder: Encoder, seed: int) -> Encoder:
         return encoder
+
+    def own_encoder(self) -> Encoder | None:
+        """Vectors that owe nothing to the model, which is then not even looked up."""
+        return None
 
     def probe(self, method: Method, blueprint: Blueprint) -> Probe:
         return method.build(blueprint)
@@ -116,6 +120,24 @@ class RandomInit(Control):
         return encoder.randomised(seed)
 
 
+class GoldTags(Control):
+    """Gold tags of each word and its neighbours, with positions: what tags and order explain."""
+
+    uses_layer = False
+
+    def check(self, method: Method, target: Target) -> None:
+        if not target.within_sentences:
+            raise ProbesError(
+                f"control=gold_tags describes words in their sentences, so it does not apply to "
+                f"target={target.label}. Try control=random_init."
+            )
+
+    def own_encoder(self) -> Encoder:
+        from probes.models.gold_tags import GoldTagEncoder
+
+        return GoldTagEncoder()
+
+
 class LogMel(Control):
     """The log-mel spectrum in place of a speech model: what the sound alone explains."""
 
@@ -179,15 +201,27 @@ class ControlTask(Control):
             )
 
     def corpus(self, corpus: Corpus, seed: int) -> Corpus:
+        # A feature's values come from the splits that an evaluation reads too.
+        scored = [s for name, s in corpus.splits.items() if name != "train"] or [
+            *corpus.splits.values()
+        ]
+        values = {c for s in scored for each in s.sentences for c in each.categories if "=" in c}
         splits = {
-            name: Split(name, [scrambled(sentence, seed) for sentence in split.sentences])
+            name: Split(name, [scrambled(sentence, seed, values) for sentence in split.sentences])
             for name, split in corpus.splits.items()
         }
         return replace(corpus, splits=splits, notes=(*corpus.notes, NOTE))
 
 
-def scrambled(sentence: Sentence, seed: int) -> Sentence:
-    """Punctuation keeps its tags, so that the same words are scored as in the real task."""
+def scrambled(sentence: Sentence, seed: int, values: Collection[str] = ()) -> Sentence:
+    """Punctuation keeps its tags, so that the same words are scored as in the real task.
+
+    A word that has the probed feature gets one of its `values`.
+    """
+
+    def value(form: str) -> str:
+        # The highest hash, so that few words change if a value is absent from other data.
+        return max(values, key=lambda v: xxhash.xxh3_64_intdigest(f"{seed} {v} {form}".encode()))
 
     def draws(purpose: str, choices: int) -> list[int]:
         # A hash, so that a word behaves the same in any split and with any limit.
@@ -198,6 +232,9 @@ def scrambled(sentence: Sentence, seed: int) -> Sentence:
         pairs = zip(real, draws("tag", choices), strict=False)
         return tuple(tag if tag in kept or tag == "_" else f"T{draw}" for tag, draw in pairs)
 
+    if values:
+        pairs = zip(sentence.categories, sentence.forms, strict=True)
+        sentence = replace(sentence, categories=tuple(c and value(form) for c, form in pairs))
     heads = control_tree(draws("head", 3)) if sentence.heads else ()
     attachments = zip(heads, draws("relation", RELATIONS), strict=False)
     return replace(

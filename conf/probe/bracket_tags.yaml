@@ -7,3 +7,4 @@ label: bracket_tags
 # It reads `layer` and those below it at this spacing, up to this many in all.
 layer_count: 4
 layer_step: 3
+given: null  # a layer; also score what `layer` adds to it, as conditional_bits

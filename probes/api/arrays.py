@@ -33,8 +33,8 @@ def fit(
     """Fit a probe with the fast recipe.
 
     Each sentence has an array or tensor (words, width), its heads as in CoNLL-U (from 1, with 0
-    for the root) and, for the polar probe, its relations. `settings` takes keys of the command
-    line, such as {"probe.angular_weight": 5, "recipe.epochs": 10}.
+    for the root) and, for the polar and offset probes, its relations. `settings` takes keys of
+    the command line, such as {"probe.angular_weight": 5, "recipe.epochs": 10}.
     """
     experiment = _experiment(probe, rank, seed, as_settings(settings, {}))
     method, target = experiment.probe, experiment.target
@@ -42,8 +42,10 @@ def fit(
         raise ProbesError(
             f"probes.fit fits dependency trees. For probe={probe} use `probes train`."
         )
-    if relations is None and getattr(method, "relations", False):
+    if relations is None and "relations" in method.needs():
         raise ProbesError(f"probe={probe} needs relation labels. Pass them as relations=.")
+    if getattr(method, "given", None) is not None:
+        raise ProbesError("probes.fit is given one layer. For probe.given use probes.train.")
     training = Training(ArraySetup(experiment, *annotated(vectors, heads, relations)))
     for note in training.setup.notes:
         log.warning("%s", note)

@@ -101,7 +101,7 @@ def attach_rest(parents: np.ndarray, scores: np.ndarray, inside: np.ndarray) -> 
 class EdgeTypes:
     """Readings of s = z_head - z_dependent; each array is indexed [dependent, head]."""
 
-    cosine: np.ndarray  # max_c cos(s, V_c)
+    cosine: np.ndarray  # max_c cos(s, V_c); for the offset probe, the best log-probability
     type: np.ndarray  # the c that gives it
 
     @property
@@ -136,6 +136,15 @@ def arborescence_tree(
 ) -> np.ndarray:
     """The best tree under alpha * max_c cos(s, V_c) - distance, over the words in `keep`."""
     return _best_tree(alpha * edges.cosine - distances, keep)
+
+
+def likeliest_tree(arcs: np.ndarray, roots: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    """The single-root tree over the words in `keep` with the highest sum of scores.
+
+    `arcs` (n, n) is indexed [dependent, head], and `roots` is (n,). Every word but the root has
+    one arc, so taking each word's root score off its arcs moves all trees by the same amount.
+    """
+    return _best_tree(arcs - roots[:, None], keep)
 
 
 def signed_tree(

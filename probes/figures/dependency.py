@@ -14,6 +14,7 @@ from probes.data.targets.dependency import tree_metric
 from probes.figures.style import COLOURS, MUTED, RIGHT, WRONG, new_figure, shorten
 from probes.losses import gold_edges
 from probes.methods.base import Probe
+from probes.methods.offset import OffsetProbe
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -198,7 +199,7 @@ def _edges_by_type(
 ) -> tuple[list[str], list[np.ndarray], list[np.ndarray]]:
     """The commonest types, with a sample of each one's edges before and after the projection."""
     chosen = np.random.default_rng(0).permutation(len(examples.split.sentences))[:400]
-    batches = (examples.batch(chosen[i : i + 1]) for i in range(len(chosen)))
+    batches = [examples.batch(chosen[i : i + 1]) for i in range(len(chosen))]
     edges, types = map(
         torch.cat, zip(*(gold_edges(b.vectors, b.gold) for b in batches), strict=True)
     )
@@ -210,5 +211,10 @@ def _edges_by_type(
     ]
     common = [t for t in common if (types == t).any()][:SHOWN_TYPES]
     groups = [edges[types == t][:EDGES_PER_TYPE] for t in common]
-    projected = [probe.predict(group[:, None])["points"][:, 0].numpy() for group in groups]
-    return [known[t] for t in common], [group.numpy() for group in groups], projected
+    if isinstance(probe, OffsetProbe):
+        dependents = torch.cat([b.vectors[b.gold["types"] > 0] for b in batches])
+        starts = (dependents[types == t][:EDGES_PER_TYPE] for t in common)
+        after = [probe.edges(s + group, s) for s, group in zip(starts, groups, strict=True)]
+    else:
+        after = [probe.predict(group[:, None])["points"][:, 0] for group in groups]
+    return [known[t] for t in common], [g.numpy() for g in groups], [g.numpy() for g in after]

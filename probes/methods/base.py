@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from probes.core.errors import ProbesError
@@ -38,6 +40,22 @@ class Blueprint:
     target: Target
     labels: Labels = field(default_factory=dict)
     layers: tuple[int, ...] = (0,)
+
+
+def relation_labels(train: Sequence[Sentence], probe: str) -> Labels:
+    types = {t for s in train for t, head in zip(s.types, s.heads, strict=True) if head}
+    if len(types) < 2:
+        raise ProbesError(
+            f"{train[0].place}: probe={probe} needs relation labels (column 8), and the "
+            f"training data has {len(types)} kind of them. Use probe=structural."
+        )
+    return {"relations": sorted(types)}
+
+
+def relation_numbers(sentence: Sentence, known: Sequence[str]) -> np.ndarray:
+    """1 + the index of each word's relation, and 0 for the root or an unseen one."""
+    pairs = zip(sentence.types, sentence.heads, strict=True)
+    return np.array([known.index(t) + 1 if head and t in known else 0 for t, head in pairs])
 
 
 class Projection(nn.Module):
@@ -91,6 +109,16 @@ class Probe(nn.Module, ABC):
 class Method(Part):
     group = "probe"
     has_rank: ClassVar[bool] = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _can_be_conditional(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if "given" in values and "given" not in cls.model_fields:
+            raise ProbesError(
+                f"probe.given compares bits, and probe={values.get('label')} has no likelihood. "
+                "Use probe=offset, pos, bracket_tags or span_label."
+            )
+        return values
 
     @abstractmethod
     def needs(self) -> set[str]:

@@ -1,5 +1,6 @@
 """Classifiers of tags, brackets and spans. Class k of a label set is k + 1 in a gold array."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -12,14 +13,18 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from probes.core.errors import ProbesError
 from probes.core.parts import Positive
 from probes.data.examples import Batch, Gold
-from probes.data.sentence import Sentence
+from probes.data.features import with_feature
+from probes.data.sentence import Corpus, Sentence
 from probes.data.targets.base import Target
 from probes.decoders.constituency import Tags, chains, encode
-from probes.methods.base import Blueprint, Labels, Method, Probe, Projection
+from probes.methods.base import Blueprint, Labels, Projection
+from probes.methods.likelihood import Code, LikelihoodMethod, LikelihoodProbe
 
 # Chosen on GUM dev.
 TAG_RECIPE = {"learning_rate": 3e-3, "epochs": 4, "min_steps": 300, "batch_words": 1024}
 PHRASE_RECIPE = TAG_RECIPE | {"optimizer": "muon", "learning_rate": 2e-3}
+
+TAG_COLUMNS = ("upos", "xpos")
 
 # Lets the layers' weights move far enough within one short fit.
 _MIX_GAIN = 10
@@ -35,12 +40,13 @@ def numbered(labels: Sequence[str], known: Sequence[str]) -> np.ndarray:
     return np.fromiter(numbers, np.int64, len(labels))
 
 
-def class_loss(logits: Tensor, gold: Tensor, mask: Tensor) -> Tensor:
-    """Sum over sentences of the cross-entropy / n; (batch, m, classes), (batch, m), (batch, n)."""
+def class_code(logits: Tensor, gold: Tensor) -> Code:
+    """The cross-entropy of each sentence's classes; (batch, m, classes) and (batch, m)."""
     errors = cross_entropy(
         logits.flatten(0, 1), gold.flatten() - 1, ignore_index=-1, reduction="none"
     )
-    return (errors.view_as(gold).sum(1) / mask.sum(1)).sum()
+    count = (gold > 0).sum(1).to(errors.dtype)
+    return Code(errors.view_as(gold).sum(1), count * math.log(logits.shape[-1]), count)
 
 
 class Linear(nn.Module):
@@ -55,20 +61,22 @@ class Linear(nn.Module):
 
 
 def has_tags(sentences: Sequence[Sentence], column: str) -> bool:
-    return any(tag != "_" for sentence in sentences for tag in getattr(sentence, column))
+    return any(tag != "_" for sentence in sentences for tag in tags_of(sentence, column))
 
 
 def tags_of(sentence: Sentence, column: str) -> Sequence[str]:
-    """With _ for a word that has none."""
+    """With _ for a word that has none. A FEATS or MISC key is where `with_feature` put it."""
+    if column not in TAG_COLUMNS:
+        return [category.partition("=")[2] or "_" for category in sentence.categories]
     return getattr(sentence, column) or ("_",) * len(sentence)
 
 
-class PartOfSpeech(Method):
-    """Parts of speech, by a linear softmax over each word."""
+class PartOfSpeech(LikelihoodMethod):
+    """Parts of speech or the values of a feature, by a linear softmax over each word."""
 
     has_rank = False
 
-    tags: Literal["auto", "upos", "xpos"] = "auto"  # auto takes upos where there is any
+    tags: str = "auto"  # upos, xpos, or a key of FEATS or MISC; auto takes upos where there is any
 
     def needs(self) -> set[str]:
         return {"tags"}
@@ -76,9 +84,12 @@ class PartOfSpeech(Method):
     def scorer(self, target: Target) -> str:
         return "pos"
 
+    def select(self, corpus: Corpus) -> Corpus:
+        return corpus if self.tags in ("auto", *TAG_COLUMNS) else with_feature(corpus, self.tags)
+
     def labels(self, train: Sequence[Sentence]) -> Labels:
         """One label set, under the name of its column."""
-        columns = ("upos", "xpos") if self.tags == "auto" else (self.tags,)
+        columns = TAG_COLUMNS if self.tags == "auto" else (self.tags,)
         for column in columns:
             if has_tags(train, column):
                 tags = (tag for s in train for tag in tags_of(s, column) if tag != "_")
@@ -95,11 +106,11 @@ class PartOfSpeech(Method):
     def recipe_defaults(self, target: Target) -> dict[str, Any]:
         return TAG_RECIPE
 
-    def build(self, blueprint: Blueprint) -> Probe:
+    def new_probe(self, blueprint: Blueprint) -> LikelihoodProbe:
         return TagProbe(blueprint)
 
 
-class TagProbe(Probe):
+class TagProbe(LikelihoodProbe):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         (known,) = blueprint.labels.values()
@@ -108,11 +119,11 @@ class TagProbe(Probe):
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
         return {"tags": self.classifier(vectors)}
 
-    def loss(self, batch: Batch) -> Tensor:
-        return class_loss(self.classifier(batch.vectors), batch.gold["tags"], batch.mask)
+    def code(self, batch: Batch) -> Code:
+        return class_code(self.classifier(batch.vectors), batch.gold["tags"])
 
 
-class BracketTags(Method):
+class BracketTags(LikelihoodMethod):
     """Three linear classifiers whose tags decode to a labelled tree (Arps et al. 2022)."""
 
     has_rank = False
@@ -127,7 +138,7 @@ class BracketTags(Method):
     def scorer(self, target: Target) -> str:
         return "bracket_tags"
 
-    def layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
+    def own_layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
         return tuple(reversed(range(layer, -1, -self.layer_step)[: self.layer_count]))
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
@@ -146,11 +157,11 @@ class BracketTags(Method):
     def recipe_defaults(self, target: Target) -> dict[str, Any]:
         return PHRASE_RECIPE
 
-    def build(self, blueprint: Blueprint) -> Probe:
+    def new_probe(self, blueprint: Blueprint) -> LikelihoodProbe:
         return BracketTagProbe(blueprint)
 
 
-class BracketTagProbe(Probe):
+class BracketTagProbe(LikelihoodProbe):
     """A map of two concatenated vectors is the sum of a map of each, so one product serves all."""
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -167,15 +178,14 @@ class BracketTagProbe(Probe):
             "leaves": leaves,
         }
 
-    def loss(self, batch: Batch) -> Tensor:
-        ancestors, steps, leaves = (
-            class_loss(logits, batch.gold[name], batch.mask)
-            for name, logits in self.predict(batch.vectors).items()
-        )
-        return ancestors + steps + leaves
+    def code(self, batch: Batch) -> Code:
+        outputs = self.predict(batch.vectors).items()
+        codes = [torch.stack(class_code(logits, batch.gold[name])) for name, logits in outputs]
+        nats, uniform, _ = torch.stack(codes).sum(0)
+        return Code(nats, uniform, batch.mask.sum(1))
 
 
-class SpanLabel(Method):
+class SpanLabel(LikelihoodMethod):
     """The labels of gold spans, by attention pooling and a two-layer MLP (Tenney et al. 2019)."""
 
     # One layer; the embeddings beside the top layer; or a learned mean of all layers.
@@ -185,7 +195,13 @@ class SpanLabel(Method):
     def needs(self) -> set[str]:
         return {"brackets"}
 
+    def check(self, target: Target) -> None:
+        super().check(target)
+        if self.input == "mix" and self.given is not None:
+            raise ProbesError("A mix holds every layer already. Drop probe.given or probe.input.")
+
     def check_scaling(self, scaling: str) -> None:
+        super().check_scaling(scaling)
         if self.input == "mix" and scaling == "whiten":
             raise ProbesError(
                 "Whitening blends the layers of a mix. Use recipe.scaling=standardise."
@@ -194,7 +210,7 @@ class SpanLabel(Method):
     def scorer(self, target: Target) -> str:
         return "span_label"
 
-    def layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
+    def own_layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
         read = {"layer": {layer}, "concat": {0, last_layer}, "mix": set(range(last_layer + 1))}
         return tuple(sorted(read[self.input]))
 
@@ -213,7 +229,7 @@ class SpanLabel(Method):
     def recipe_defaults(self, target: Target) -> dict[str, Any]:
         return PHRASE_RECIPE | {"epochs": 8}
 
-    def build(self, blueprint: Blueprint) -> Probe:
+    def new_probe(self, blueprint: Blueprint) -> LikelihoodProbe:
         return SpanProbe(blueprint, self)
 
 
@@ -237,7 +253,7 @@ class Mix(nn.Module):
         return (layers * self.weights.to(vectors.dtype)[:, None]).sum(-2)
 
 
-class SpanProbe(Probe):
+class SpanProbe(LikelihoodProbe):
     def __init__(self, blueprint: Blueprint, method: SpanLabel) -> None:
         super().__init__(blueprint)
         mixed, rank = len(blueprint.layers) if method.input == "mix" else 1, blueprint.rank
@@ -261,12 +277,15 @@ class SpanProbe(Probe):
         weights = torch.where(inside, self.attention(words).mT, -1e9).softmax(-1)
         return self.mlp(weights @ words)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def code(self, batch: Batch) -> Code:
+        """Each label of each span is a choice of two."""
         spans = batch.gold["spans"]
         logits = self.classify(self.predict(batch.vectors)["words"], spans)
         gold = batch.gold["labels"].to(logits.dtype)
         errors = binary_cross_entropy_with_logits(logits, gold, reduction="none").sum(-1)
-        return ((errors * (spans[..., 1] > 0)).sum(1) / batch.mask.sum(1)).sum()
+        real = (spans[..., 1] > 0).to(errors.dtype)
+        uniform = real.sum(1) * logits.shape[-1] * math.log(2)
+        return Code((errors * real).sum(1), uniform, batch.mask.sum(1))
 
     def facts(self) -> dict[str, float]:
         weights = [] if self.mix is None else self.mix.weights.tolist()

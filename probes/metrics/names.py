@@ -14,6 +14,8 @@ DISPLAY_NAMES = {
     "type_acc_balanced": "Balanced type accuracy",
     "tree_uas": "Tree UAS",
     "tree_las": "Tree LAS",
+    "edge_f1": "Edge F1",
+    "labelled_edge_f1": "Labelled edge F1",
     "parseval_f1": "Unlabelled F1",
     "parseval_precision": "Unlabelled precision",
     "parseval_recall": "Unlabelled recall",
@@ -23,9 +25,17 @@ DISPLAY_NAMES = {
     "span_f1": "Span F1",
     "spearman": "Spearman",
     "accuracy": "Accuracy",
+    "bits": "Bits a word",
+    "conditional_bits": "Conditional bits",
+    "codelength_bits": "Code length (bits)",
+    "compression": "Compression",
+    "pair_acc": "Pair accuracy",
+    "pair_margin": "Pair margin",
+    "nll": "NLL",
     "loss": "Loss",
 }
 _SHARES = {"uuas", "uas", "las", "acc", "accuracy", "f1", "precision", "recall"}
+_COSTS = {"bits", "codelength_bits", "nll", "loss"}
 UNDEFINED = "n/a"
 
 
@@ -42,9 +52,16 @@ def is_share(metric: str) -> bool:
     return not _SHARES.isdisjoint(metric.split("_"))
 
 
+def lower_is_better(metric: str) -> bool:
+    """Not so for `conditional_bits`, which are bits saved."""
+    return metric in _COSTS
+
+
 def format_score(metric: str, value: float | None) -> str:
     if value is None:
         return UNDEFINED
+    if metric.endswith("codelength_bits"):
+        return f"{value:,.0f}"
     return f"{100 * value:.1f}" if is_share(metric) else f"{value:.3f}"
 
 

@@ -1,6 +1,7 @@
 """A scorer decodes a probe's outputs and compares them with the gold structure."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,6 +15,7 @@ from probes.core.errors import ProbesError, suggest
 from probes.data.examples import Batch, Examples
 from probes.data.sentence import Sentence
 from probes.methods.base import Probe
+from probes.methods.likelihood import LikelihoodProbe
 from probes.metrics.statistic import Statistic, Tally, spearman
 
 if TYPE_CHECKING:
@@ -90,16 +92,33 @@ class Scorer(ABC):
     def predictions(
         self, examples: Examples, scored: Scored | None = None
     ) -> Iterator[tuple[Batch, Outputs]]:
-        """Each scoring batch with the probe's outputs. Sets `scored`'s loss once exhausted."""
+        """Each scoring batch with the probe's outputs. Adds the loss and any bits to `scored`."""
         probe = copy.deepcopy(self.probe).double().eval().requires_grad_(False)
-        loss, rows = 0.0, 0
-        for batch in examples.scoring_batches():
-            batch = replace(batch, vectors=batch.vectors.double(), mask=batch.mask.double())
+        loss, rows, bits = 0.0, 0, Scored(scored.units if scored else 0)
+        for batch in map(in_float64, examples.scoring_batches()):
             if scored is not None:
                 loss, rows = loss + float(probe.loss(batch)), rows + len(batch.mask)
+                if isinstance(probe, LikelihoodProbe):
+                    add_bits(bits, probe, batch)
             yield batch, to_arrays(probe.predict(batch.vectors))
         if scored is not None:
-            scored.metrics["loss"] = loss / rows
+            scored.metrics |= bits.metrics | {"loss": loss / rows}
+
+
+def in_float64(batch: Batch) -> Batch:
+    return replace(batch, vectors=batch.vectors.double(), mask=batch.mask.double())
+
+
+def add_bits(scored: Scored, probe: LikelihoodProbe, batch: Batch) -> None:
+    """The cross-entropy a word, and with `probe.given` how much of it the layer saves."""
+    code = probe.code(batch)
+    nats = {"bits": code.nats}
+    if probe.baseline is not None:
+        alone = probe.baseline_nats(batch)
+        nats |= {"given_bits": alone, "conditional_bits": alone - code.nats}
+    for metric, values in to_arrays(nats).items():
+        for member, value, words in zip(batch.members, values, code.words.tolist(), strict=True):
+            scored.tally(metric).add(member, value / math.log(2), words)
 
 
 def to_arrays(outputs: dict[str, torch.Tensor]) -> Outputs:
@@ -140,3 +159,9 @@ def note_unseen(scored: Scored, split: str, gold: Counter[str], known: Collectio
         scored.notes.append(
             f"Labels in {split} that were not seen in training count as errors: {named}{more}."
         )
+        note_uncoded(scored, split)
+
+
+def note_uncoded(scored: Scored, split: str) -> None:
+    if "bits" in scored.metrics:
+        scored.notes.append(f"In {split}, bits leaves out the labels that training did not see.")

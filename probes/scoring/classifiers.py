@@ -13,7 +13,7 @@ from probes.data.examples import Batch, Examples
 from probes.data.readers import brackets, conll
 from probes.data.sentence import Bracket, Sentence
 from probes.decoders.constituency import Tags, chains, decode, encode
-from probes.methods.classifiers import SpanProbe, has_tags, tags_of
+from probes.methods.classifiers import TAG_COLUMNS, SpanProbe, has_tags, tags_of
 from probes.scoring.base import Outputs, Scored, Scorer, note_unseen
 from probes.scoring.constituency import ConstituencyScorer, Tree
 
@@ -43,8 +43,7 @@ class TagScorer(Scorer):
                 scored.tally("majority_accuracy").add(member, commonest, len(pairs))
                 for gold, ours in pairs:
                     scored.breakdown("accuracy_by_tag").add(member, gold == ours, 1, gold)
-                changes: dict[str, Any] = {"upos": (), "xpos": (), column: found}
-                predicted[member] = replace(predicted[member], **changes)
+                predicted[member] = _retagged(predicted[member], column, found)
         gold_tags = Counter(
             tag for s in split.sentences for tag in tags_of(s, column) if tag != "_"
         )
@@ -54,8 +53,20 @@ class TagScorer(Scorer):
         if "brackets" in self.probe.blueprint.target.offers:
             scored.files[f"predictions/{split.name}.ptb"] = "".join(map(brackets.write, predicted))
         else:
-            scored.files[f"predictions/{split.name}.conllu"] = "".join(map(conll.write, predicted))
+            written = (conll.write(sentence, misc=sentence.misc) for sentence in predicted)
+            scored.files[f"predictions/{split.name}.conllu"] = "".join(written)
         return scored
+
+
+def _retagged(sentence: Sentence, column: str, found: tuple[str, ...]) -> Sentence:
+    """With the predicted tags. A key's go in its own column, on the words that have that key."""
+    changes: dict[str, Any] = {"upos": (), "xpos": (), "misc": (), column: found}
+    if column not in TAG_COLUMNS:
+        pairs = zip(sentence.categories, found, strict=True)
+        cells = tuple(f"{column}={tag}" if gold else "_" for gold, tag in pairs)
+        in_features = any(f"|{column}=" in f"|{cell}" for cell in sentence.features)
+        changes = {"features": (), "misc": (), "features" if in_features else "misc": cells}
+    return replace(sentence, **changes)
 
 
 class BracketTagScorer(ConstituencyScorer):

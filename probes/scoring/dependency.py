@@ -21,6 +21,7 @@ from probes.decoders.dependency import (
     EdgeTypes,
     adjacency,
     arborescence_tree,
+    likeliest_tree,
     minimum_spanning_trees,
     read_edges,
     reroot,
@@ -32,7 +33,8 @@ from probes.figures.disk import disk_figures
 from probes.losses import Prototypes
 from probes.methods.base import Blueprint
 from probes.methods.baselines import TreeOfLength, _FixedTrees
-from probes.scoring.base import Outputs, Scored, Scorer, add_correlations, length_band
+from probes.methods.offset import OffsetProbe
+from probes.scoring.base import Outputs, Scored, Scorer, add_correlations, length_band, note_uncoded
 
 WORD_COLUMNS = (
     *("sentence", "sent_id", "document", "word", "form", "upos", "gold_head", "head"),
@@ -52,6 +54,7 @@ class Reading:
     depths: np.ndarray | None
     spanning: np.ndarray | None  # parents in the spanning tree of the kept words
     edges: EdgeTypes | None
+    parents: np.ndarray | None = None  # the whole tree, if `spanning` was taken from it
 
     @property
     def arcs(self) -> tuple[np.ndarray, np.ndarray]:
@@ -94,6 +97,13 @@ class DependencyScorer(Scorer):
         return getattr(self.probe.blueprint.target, "average", "corpus") == "sentence"
 
     def choose_decoder(self, wanted: str | None) -> str:
+        if isinstance(self.probe, OffsetProbe):
+            if wanted not in (None, "arborescence"):
+                raise ProbesError(
+                    f"decoder={wanted} reads tree distances, to which probe=offset is not fitted. "
+                    "Use decoder=arborescence."
+                )
+            return "arborescence"
         if self.prototypes is not None:
             return wanted or "arborescence"
         if wanted not in (None, "spanning_tree"):
@@ -134,6 +144,15 @@ class DependencyScorer(Scorer):
     ) -> Iterator[Reading]:
         """Decode sentences of one length."""
         keep = np.array([scored_words(sentence, self.punctuation) for sentence in sentences])
+        if isinstance(self.probe, OffsetProbe):
+            for row, (sentence, kept) in enumerate(zip(sentences, keep, strict=True)):
+                typed_arcs = EdgeTypes(outputs["arcs"][row], outputs["types"][row])
+                parents = likeliest_tree(outputs["arcs"][row], outputs["roots"][row], kept)
+                among = np.where(kept, parents, -1)
+                yield Reading(
+                    sentence, kept, outputs["distances"][row], None, among, typed_arcs, parents
+                )
+            return
         nothing: list[Any] = [None] * len(sentences)
         distances, depths = outputs.get("distances", nothing), outputs.get("depths", nothing)
         spanning, edges = nothing, nothing
@@ -155,13 +174,16 @@ class DependencyScorer(Scorer):
         distances, edges, keep = reading.distances, reading.edges, reading.keep
         if distances is None or reading.spanning is None:
             return replace(reading.sentence, heads=(), relations=())
-        if edges is None or self.prototypes is None:
+        if edges is None:
             parents = rooted_tree(distances, reading.spanning, reading.depths, keep)
             names = ["dep"] * len(keep)
         else:
-            if self.decoder == "sign":
+            if reading.parents is not None:
+                parents = reading.parents
+            elif self.decoder == "sign":
                 parents = signed_tree(distances, reading.spanning, edges, keep)
             else:
+                assert self.prototypes is not None
                 parents = arborescence_tree(distances, edges, keep, float(self.prototypes.alpha))
             names = self._names(edges.type[np.arange(len(keep)), parents])
         relations = ("root" if p < 0 else name for p, name in zip(parents, names, strict=True))
@@ -196,7 +218,7 @@ class DependencyScorer(Scorer):
         scored.figures = figures.example_figures([gallery[member] for member in shown])
         if shown:
             scored.figures |= disk_figures(self.probe, examples, shown[0])
-        if self.prototypes is not None:
+        if self.prototypes is not None or isinstance(self.probe, OffsetProbe):
             scored.figures["edge_pca"] = partial(figures.edge_pca, self.probe, examples)
             scored.figures["type_cosines"] = partial(figures.type_cosines, self.probe, examples)
         return scored
@@ -238,11 +260,13 @@ class DependencyScorer(Scorer):
         return [(member, sentence.name, sentence.document, word, *rest) for word, rest in cells]
 
     def _add_root(self, scored: Scored, member: int, reading: Reading) -> None:
-        if reading.depths is None:
+        # Of a tree's parents, the root's -1 is the least.
+        heights = reading.depths if reading.parents is None else reading.parents
+        if heights is None:
             return
         tally = scored.tally("root_acc")
         if reading.keep.any():
-            root = np.where(reading.keep, reading.depths, np.inf).argmin()
+            root = np.where(reading.keep, heights, np.inf).argmin()
             tally.add(member, reading.sentence.heads[root] == 0, 1)
         else:
             scored.counts["root_acc_undefined"] += 1
@@ -323,6 +347,7 @@ class DependencyScorer(Scorer):
                 f"Relations in {examples.split.name} that were not seen in training count as "
                 f"errors: {named}."
             )
+            note_uncoded(scored, examples.split.name)
 
 
 def add_baseline(

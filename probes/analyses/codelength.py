@@ -1,0 +1,139 @@
+"""The online code length of the training labels (Voita and Titov 2020)."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+
+from probes.analyses.base import Analysis
+from probes.core.errors import ProbesError
+from probes.core.files import to_csv
+from probes.core.parts import Natural
+from probes.data.examples import Examples, SentenceExamples
+from probes.data.sentence import Split
+from probes.figures.style import MUTED, RIGHT, new_figure
+from probes.methods.likelihood import LikelihoodProbe
+from probes.pipeline.activations import Setup
+from probes.pipeline.evaluate import Evaluation
+from probes.pipeline.outcome import Outcome
+from probes.scoring.base import Scored, in_float64
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PERCENTAGES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.25, 12.5, 25, 50, 100)
+# A fit on a few sentences grows overconfident, so each stops early, on at most this many of dev.
+STOPPING_SENTENCES = 200
+COLUMNS = {
+    "codelength_bits": "Code length (bits)",
+    "uniform_codelength_bits": "Uniform code (bits)",
+    "compression": "Compression",
+}
+
+
+class Block(NamedTuple):
+    trained_on: int  # sentences
+    sentences: int
+    words: int
+    bits: float
+    uniform_bits: float
+
+
+class Codelength(Analysis):
+    caption = (
+        "The online code length of the training labels: fewer bits is better. Compression is the "
+        "uniform code's length over it."
+    )
+    columns = COLUMNS
+
+    seed: Natural = 0  # orders the training sentences
+
+    def check(self, evaluation: Evaluation) -> None:
+        if not isinstance(evaluation.probe, LikelihoodProbe):
+            raise ProbesError(
+                "analysis=codelength needs a probe with a likelihood, which this run does not "
+                "have. Use a run of probe=offset, pos, bracket_tags or span_label."
+            )
+        if evaluation.probe.baseline is not None:
+            raise ProbesError(
+                "analysis=codelength would send the labels with both layers of this run. "
+                "Use a run without probe.given."
+            )
+
+    def run(self, evaluation: Evaluation) -> Outcome:
+        # New probes are fitted with the saved settings; the saved weights play no part.
+        setup = Setup(evaluation.experiment, True, evaluation.setup.memo)
+        splits, random = setup.corpus.splits, np.random.default_rng(self.seed)
+        size = len(splits["train"].sentences)
+        if size < 2:
+            raise ProbesError("analysis=codelength needs at least two training sentences.")
+        labels = setup.new_probe().blueprint.labels
+        train, dev = evaluation.setup.examples([splits["train"], splits["dev"]], labels)
+        order = random.permutation(size)
+        dev = _some(dev, random.permutation(len(dev.split.sentences))[:STOPPING_SENTENCES])
+        ends = sorted({math.ceil(size * percentage / 100) for percentage in PERCENTAGES})
+        blocks = [
+            _send(setup, _some(train, order[:start]), _some(train, order[start:end]), dev)
+            for start, end in pairwise([0, *ends])
+        ]
+        bits, uniform = sum(b.bits for b in blocks), sum(b.uniform_bits for b in blocks)
+        scored = Scored(size)
+        scored.metrics |= {
+            "codelength_bits": bits,
+            "uniform_codelength_bits": uniform,
+            "compression": uniform / bits if bits else None,
+        }
+        scored.counts["coded_words"] = sum(block.words for block in blocks)
+        scored.files["scores/blocks.csv"] = to_csv(Block._fields, blocks)
+        scored.figures["codelength"] = partial(learning_curve, blocks)
+        return Outcome({"train": scored})
+
+
+def _send(setup: Setup, sent: Examples, block: Examples, dev: Examples) -> Block:
+    """The cost of `block` under a probe fitted to what was `sent`; the first block's is uniform."""
+    from probes.training.fit import fit  # Lightning is slow to import, and the report needs none
+
+    e, probe, known = setup.experiment, setup.new_probe(), len(sent.split.sentences)
+    assert isinstance(probe, LikelihoodProbe)
+    if known:
+        recipe = e.recipe.model_copy(update={"stop_early": True})
+        fit(probe, sent, dev, recipe, setup.hardware, e.seed, e.data_mode)
+    exact = probe.double().eval().requires_grad_(False)
+    codes = [torch.stack(exact.code(in_float64(batch))) for batch in block.scoring_batches()]
+    nats, uniform, words = torch.cat(codes, 1).sum(1).tolist()
+    bits = (nats if known else uniform) / math.log(2)
+    return Block(known, len(block.split.sentences), round(words), bits, uniform / math.log(2))
+
+
+@dataclass(frozen=True)
+class _Part(Split):
+    """Some sentences of a split, whose vectors stay where they are."""
+
+    rows: np.ndarray
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.rows
+
+
+def _some(examples: Examples, members: np.ndarray) -> Examples:
+    assert isinstance(examples, SentenceExamples)
+    whole = examples.split
+    part = _Part(whole.name, [whole.sentences[m] for m in members], whole.starts[members])
+    return SentenceExamples(part, examples.vectors, [examples.gold[m] for m in members])
+
+
+def learning_curve(blocks: list[Block]) -> "Figure":
+    shown = [block for block in blocks[1:] if block.words]
+    figure, sizes = new_figure(6, 3.6), [block.trained_on for block in shown]
+    axes = figure.subplots()
+    axes.plot(sizes, [b.uniform_bits / b.words for b in shown], "--", color=MUTED, label="uniform")
+    axes.plot(sizes, [b.bits / b.words for b in shown], "o-", color=RIGHT, label="probe")
+    axes.set(xscale="log", xlabel="training sentences", ylabel="bits a word on the next block")
+    axes.set_ylim(bottom=0)
+    axes.legend()
+    return figure
