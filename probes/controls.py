@@ -45,7 +45,7 @@ class Control(Part):
         return corpus
 
     def encoder(self, encoder: Encoder, seed: int) -> Encoder:
-        return encoder
+        return self.own_encoder() or encoder
 
     def own_encoder(self) -> Encoder | None:
         """Vectors that owe nothing to the model, which is then not even looked up."""

@@ -73,10 +73,12 @@ class Scores(NamedTuple):
         The sum over relations is a product of two matrices, so no (n, n, relations) array is made.
         It is in float64, since it underflows where a head and a dependent favour other relations.
         """
-        sides = self.dependents.double(), self.heads.double()
+        wide = torch.float32 if mask.is_mps else torch.float64  # Apple's GPUs have no float64
+        sides = self.dependents.to(wide), self.heads.to(wide)
         tops = [side.detach().amax(-1, keepdim=True) for side in sides]
         sums = (sides[0] - tops[0]).exp() @ (sides[1] - tops[1]).exp().mT
-        arcs = (sums.clamp_min(1e-300).log() + tops[0] + tops[1].mT).to(self.pairs) + self.pairs
+        logs = sums.clamp_min(torch.finfo(wide).tiny ** 0.9).log()
+        arcs = (logs + tops[0] + tops[1].mT).to(self.pairs) + self.pairs
         itself = torch.eye(mask.shape[1], dtype=torch.bool, device=mask.device)
         arcs = arcs.masked_fill(itself | (mask[:, None] == 0), -torch.inf)
         return torch.cat([arcs, self.roots[..., None]], -1).logsumexp(-1)

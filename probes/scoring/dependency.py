@@ -208,8 +208,10 @@ class DependencyScorer(Scorer):
                 self._add_directed(scored, member, reading, tree)
                 written[member] = self._conllu(reading, tree)
                 if member in shown:
+                    own = reading.parents  # such a probe's distances are on no tree's scale
+                    distances = reading.distances if own is None else tree_metric(own)[0]
                     gallery[member] = figures.Example(
-                        reading.sentence, tree, reading.keep, reading.distances, reading.depths
+                        reading.sentence, tree, reading.keep, distances, reading.depths
                     )
         scored.files[f"predictions/{examples.split.name}.conllu"] = "".join(written)
         words = to_csv(WORD_COLUMNS, (row for each in rows for row in each))
