@@ -134,6 +134,8 @@ def learning_curve(blocks: list[Block]) -> "Figure":
     axes.plot(sizes, [b.uniform_bits / b.words for b in shown], "--", color=MUTED, label="uniform")
     axes.plot(sizes, [b.bits / b.words for b in shown], "o-", color=RIGHT, label="probe")
     axes.set(xscale="log", xlabel="training sentences", ylabel="bits a word on the next block")
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.minorticks_off()
     axes.set_ylim(bottom=0)
     axes.legend()
     return figure
