@@ -119,6 +119,11 @@ class _Part(Split):
     def starts(self) -> np.ndarray:
         return self.rows
 
+    @property
+    def parts(self) -> list[Split]:
+        """Treebanks are not balanced here: the code is of every sentence, once."""
+        return []
+
 
 def _some(examples: Examples, members: np.ndarray) -> Examples:
     assert isinstance(examples, SentenceExamples)

@@ -44,6 +44,7 @@ class Blueprint:
 
 def relation_labels(train: Sequence[Sentence], probe: str) -> Labels:
     types = {t for s in train for t, head in zip(s.types, s.heads, strict=True) if head}
+    types = {name for sentence in train for _, _, name in sentence.arcs} or types
     if len(types) < 2:
         raise ProbesError(
             f"{train[0].place}: probe={probe} needs relation labels (column 8), and the "

@@ -15,6 +15,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from probes.core.errors import ProbesError
 from probes.data.examples import Batch, Examples, Gold
 from probes.data.sentence import Sentence
 from probes.data.targets.base import Target
@@ -45,6 +46,14 @@ class Offset(LikelihoodMethod):
 
     def needs(self) -> set[str]:
         return {"distances", "relations"}
+
+    def check(self, target: Target) -> None:
+        super().check(target)
+        if "graph" in target.offers:
+            raise ProbesError(
+                f"probe={self.label} gives each word one head, and in target={target.label} a word "
+                "may have several. Use probe=polar."
+            )
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
         return relation_labels(train, self.label)

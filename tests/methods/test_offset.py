@@ -185,7 +185,11 @@ def test_a_run_agrees_with_its_files_and_repeats(cli, quick):
 
 @pytest.mark.parametrize(
     ("setting", "phrase"),
-    [("decoder=sign", "decoder=arborescence"), ("target=constituency", "relations")],
+    [
+        ("decoder=sign", "decoder=arborescence"),
+        ("target=constituency", "relations"),
+        ("target=enhanced", "one head"),
+    ],
 )
 def test_refusals(cli, quick, setting, phrase):
     cli("train", *quick, *DEMO, "probe=offset", setting).refused(phrase)
