@@ -27,7 +27,7 @@ DISPLAY_NAMES = {
     "accuracy": "Accuracy",
     "bits": "Bits a word",
     "conditional_bits": "Conditional bits",
-    "codelength_bits": "Code length (bits)",
+    "codelength_bits": "Code length in bits",
     "compression": "Compression",
     "pair_acc": "Pair accuracy",
     "pair_margin": "Pair margin",
