@@ -152,7 +152,7 @@ def _sentence(path: Path, rows: list[Row], name: str, document: str, position: i
     if heads and (fault := tree_fault(heads)):
         raise file_error(path, lines[fault[0]], fault[1])
 
-    ranges = [(row, *row[0].split("-")) for _, row in rows if "-" in row[0]]
+    ranges = [(row, row[0].split("-")) for _, row in rows if "-" in row[0]]
 
     def shared(column: Sequence[str]) -> tuple[str, ...]:
         return tuple(map(intern, column))  # one copy of each tag keeps large corpora small
@@ -170,7 +170,7 @@ def _sentence(path: Path, rows: list[Row], name: str, document: str, position: i
         if set(deps) - {"_", ""}
         else (),
         multiwords=tuple(
-            (int(first) - 1, int(last), row[1], row[9]) for row, first, last in ranges
+            (int(first) - 1, int(last), row[1], row[9]) for row, (first, last) in ranges
         ),
         name=name,
         document=document,

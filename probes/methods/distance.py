@@ -20,7 +20,16 @@ from probes.geometry.ball import LEAST_CURVATURE, MOST_CURVATURE, Ball
 from probes.geometry.base import Geometry
 from probes.losses import Error, Prototypes, angular_loss, depth_loss, distance_loss, gold_edges
 from probes.methods import phrases
-from probes.methods.base import TREE_RECIPE, Blueprint, Labels, Method, Probe, Projection
+from probes.methods.base import (
+    TREE_RECIPE,
+    Blueprint,
+    Labels,
+    Method,
+    Probe,
+    Projection,
+    relation_labels,
+    relation_numbers,
+)
 
 Curvature = Annotated[float, Field(ge=LEAST_CURVATURE, le=MOST_CURVATURE)]
 
@@ -120,27 +129,15 @@ class Distance(Method):
         return find("geometry", self.geometry)
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
-        if not self.relations:
-            return {}
-        types = {t for s in train for t, head in zip(s.types, s.heads, strict=True) if head}
-        types = {name for sentence in train for _, _, name in sentence.arcs} or types
-        if len(types) < 2:
-            raise ProbesError(
-                f"{train[0].place}: probe={self.label} needs relation labels (column 8), and the "
-                f"training data has {len(types)} kind of them. Use probe=structural."
-            )
-        return {"relations": sorted(types)}
+        return relation_labels(train, self.label) if self.relations else {}
 
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
         """`types` is 1 + the index of each word's relation, and 0 for the root or an unseen one."""
-        gold = {}
+        gold: Gold = {}
         if self.relations and "graph" in target.offers:
             gold |= _arc_tables(sentence, labels["relations"])
         elif self.relations:
-            known, pairs = labels["relations"], zip(sentence.types, sentence.heads, strict=True)
-            gold["types"] = np.array(
-                [known.index(t) + 1 if h and t in known else 0 for t, h in pairs]
-            )
+            gold["types"] = relation_numbers(sentence, labels["relations"])
         if self.merge_weight:
             gold["merges"] = merges(branching_spans(sentence), len(sentence))
         if self.span_weight:

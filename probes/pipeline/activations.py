@@ -84,6 +84,8 @@ class Setup:
 
     def _encoder_on(self, hardware: Hardware) -> Encoder:
         experiment = self.experiment
+        if own := experiment.control.own_encoder():
+            return own
         plain = experiment.model.encoder(self.workspace, hardware)
         return experiment.control.encoder(plain, experiment.seed)
 
@@ -172,7 +174,7 @@ class Setup:
         has_train = getattr(e.dataset, "train", True) is not None
         training = self.training or (e.target.splits_itself and has_train)
         request = Request(workspace, e.target.kind, training)
-        hears = e.control.reads_model and e.model.hears(workspace)
+        hears = e.control.reads_model and not e.control.own_encoder() and e.model.hears(workspace)
         key = [e.dataset.model_dump(), e.target.model_dump(), hears, str(request)]
         selected = self.memo.get(
             key, lambda: e.target.select(e.dataset.load(request), e.model, workspace)
@@ -262,10 +264,11 @@ class Setup:
     def resolved(self, scorer: Scorer, with_precision: bool = True) -> Experiment:
         """The settings with every automatic choice filled in. Precision's may run the model."""
         punctuation = {"punctuation": self.corpus.punctuation}
+        own = self.layers[getattr(self.experiment.probe, "given", None) is not None :]
         return self.experiment.model_copy(
             update={
                 "dataset": self.experiment.dataset.model_copy(update=punctuation),
-                "layer": max(self.layers, default=self.layer),  # a probe may choose its own
+                "layer": max(own, default=self.layer),  # a probe may choose its own
                 "decoder": scorer.decoder,
                 "precision": self.hardware.precision
                 if with_precision

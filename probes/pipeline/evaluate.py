@@ -113,6 +113,11 @@ def check_model(setup: Setup, saved: SavedProbe) -> None:
     for key, default in (("pooling", "mean"), ("site", "block")):
         if getattr(model, key, default) != saved.config["model"].get(key, default):
             raise ProbesError(f"model.{key} cannot change after training. Train another probe.")
+    for key, default in (("spacing", "words"), ("start_token", "auto")):
+        if (now := getattr(model, key, default)) != (
+            was := saved.config["model"].get(key, default)
+        ):
+            setup.notes.append(f"This probe was trained with model.{key}={was}, not {now}.")
     if setup.experiment.other_weights:
         return _check_other_model(setup, saved)
     if "tensors" in saved.weights and not (model.loaded or "/" in getattr(model, "name", "")):

@@ -288,10 +288,10 @@ def heat_map(
 
     figure = new_figure(max(3.3, 1.7 + 0.42 * len(columns)), 1.7 + 0.3 * len(rows))
     axes = figure.subplots()
-    image = axes.imshow(values, cmap="Blues", aspect="auto")
+    shades = np.asarray(axes.imshow(values, cmap="Blues", aspect="auto").norm(values))
     for (row, column), value in np.ndenumerate(values):
         text = "" if np.isnan(value) else f"{value:.{digits}f}"
-        colour = "white" if image.norm(value) > 0.6 else "black"
+        colour = "white" if shades[row, column] > 0.6 else "black"
         axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
     for row, column in framed:
         corner = (column - 0.46, row - 0.45)

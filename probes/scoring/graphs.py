@@ -118,8 +118,8 @@ class MatrixScorer(Scorer):
             golds, length = batch.gold["distances"].numpy(), batch.mask.shape[1]
             for member, ours, gold in zip(batch.members, outputs["distances"], golds, strict=True):
                 known = np.triu(np.isfinite(gold), 1)
-                value = spearman(ours[known], gold[known]) if known.any() else np.nan
-                whole.add(member, value, np.isfinite(value))
+                value = float(spearman(ours[known], gold[known])) if known.any() else np.nan
+                whole.add(member, value, int(np.isfinite(value)))
                 scored.counts["spearman_undefined"] += int(np.isnan(value))
                 if length in CORRELATION_LENGTHS:
                     rows = _row_correlations(ours, gold)
