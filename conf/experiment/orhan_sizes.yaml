@@ -5,6 +5,8 @@ defaults:
   - override /probe: distance
 
 sweep:
+  report_options:
+    axis: [layer, parameters]
   grids:
     - target=wordnet,dependency model.name=EleutherAI/pythia-70m layer=range(1,7)
     - target=wordnet,dependency model.name=EleutherAI/pythia-160m layer=range(2,13,2)

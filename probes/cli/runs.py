@@ -8,20 +8,41 @@ from probes.core.workspace import absolute
 
 log = logging.getLogger(__name__)
 
+_CHOICES = (
+    ("runs", "KEY=VALUES", "which runs to show, such as model=gpt2,bert* layer!=0"),
+    ("metrics", "METRIC", "the columns and figures, in order, such as uuas dspr"),
+    ("axis", "KEY", "what curves run along: layer, rank, another swept number, parameters or step"),
+    ("group", "KEY", "what tells lines and rows apart; what else varies gets its own figure"),
+    ("names", "LONG=SHORT", "short names for models and probes"),
+    ("order", "NAME", "the order of models, probes and baselines"),
+)
+
 
 def report(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("folder", type=absolute)
     parser.add_argument("--output", type=absolute, help="default: FOLDER/report")
-    options = parser.parse_args(arguments)
+    for name, kind, text in _CHOICES:
+        parser.add_argument(f"--{name}", nargs="+", action="extend", metavar=kind, help=text)
+    parser.add_argument("--split", help="default: test in tables, and dev in figures")
+    parser.add_argument(
+        "--compare", nargs=2, action="append", metavar="NAME", help="test two models or probes"
+    )
+    given = {k: v for k, v in vars(parser.parse_args(arguments)).items() if v is not None}
 
-    from probes.cli.table import print_report
-    from probes.report.build import build_report
+    from probes.cli.table import print_report, print_table
+    from probes.report.blocks import Table
+    from probes.report.build import build_report, by_name
+    from probes.report.options import Options
 
-    print_report(build_report(options.folder, options.output))
+    made = build_report(given.pop("folder"), given.pop("output", None), Options.parse(given))
+    for name, table in by_name(made, Table).items():
+        if "compare" in given and name.startswith("paired_tests"):
+            print_table(table)
+    print_report(made)
 
 
 def compare(parser: ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument("first", type=absolute, help="a run folder")
+    parser.add_argument("first", type=absolute, help="a run folder, or a folder of its seeds")
     parser.add_argument("second", type=absolute, help="another")
     parser.add_argument("--json", action="store_true", help="print one object, with fractions")
     options = parser.parse_args(arguments)
@@ -30,11 +51,9 @@ def compare(parser: ArgumentParser, arguments: list[str]) -> None:
 
     from probes.cli.table import print_table
     from probes.core.files import to_json
-    from probes.report.paired import compare_runs, comparison_table
-    from probes.report.runs import Run
-    from probes.runs.results import read_results
+    from probes.report.paired import compare_runs, comparison_table, read_seeds
 
-    first, second = (Run(path, read_results(path)) for path in (options.first, options.second))
+    first, second = read_seeds(options.first), read_seeds(options.second)
     found = compare_runs(first, second)
     if options.json:
         print(to_json({key: asdict(comparison) for key, comparison in found.items()}), end="")

@@ -5,6 +5,7 @@ import logging
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,9 @@ COLOURS = (
     *("#999933", "#7F7F7F"),
 )
 RIGHT, WRONG, MUTED = COLOURS[0], COLOURS[1], "#A0A0A0"
+MARKERS = "os^DvPX<>ph*"
+COLUMN = 3.3  # inches: one column of a two-column paper
+_CAPTION_POINTS = 7.5
 _FALLBACK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei")
 
 _ESCAPES = str.maketrans(
@@ -60,38 +64,83 @@ def _style() -> dict[Any, Any]:
         "legend.frameon": False,
         "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
         "svg.fonttype": "none",
+        "savefig.dpi": 300,
     }
+
+
+def styled() -> AbstractContextManager[None]:
+    import matplotlib
+
+    return matplotlib.rc_context(_style())
 
 
 def new_figure(width: float, height: float) -> "Figure":
     """A figure that needs no display. Call it within a function that is passed to `render`."""
-    from matplotlib.figure import Figure
+    from probes.figures.styled import StyledFigure
 
-    return Figure(figsize=(width, height), layout="constrained")
+    return StyledFigure(figsize=(width, height), layout="constrained")
+
+
+def drawn(draw: Callable[[], "Figure"], caption: str = "") -> "Figure":
+    """The figure in our style, with `caption` under it."""
+    with styled():
+        figure = draw()
+        if caption:
+            lines = wrap(caption, figure.get_figwidth() - 0.15, _CAPTION_POINTS)
+            figure.supxlabel(lines, fontsize=_CAPTION_POINTS, color="#555555")
+            figure.set_figheight(figure.get_figheight() + text_height(lines, _CAPTION_POINTS))
+    return figure
 
 
 def render(
-    draw: Callable[[], "Figure"], formats: Sequence[str] = ("png",), caption: str = ""
+    draw: Callable[[], "Figure"],
+    formats: Sequence[str] = ("png",),
+    caption: str = "",
+    dpi: int = 130,
 ) -> dict[str, bytes]:
     """The bytes of the figure in each format, with `caption` under it."""
-    import matplotlib
-
     images = {}
-    with matplotlib.rc_context(_style()), warnings.catch_warnings(record=True) as caught:
+    with styled(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        figure = draw()
-        if caption:
-            # Matplotlib's own wrapping reads $...$ as maths, whatever the style says.
-            lines = textwrap.fill(printable(caption), int(16 * figure.get_figwidth()))
-            figure.supxlabel(lines, fontsize=8, color="#555555")
+        figure = drawn(draw, caption)
         for suffix in formats:
             buffer = io.BytesIO()
             fast: Any = {"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {}
-            figure.savefig(buffer, format=suffix, dpi=130, **fast)
+            figure.savefig(buffer, format=suffix, dpi=dpi, **fast)
             images[suffix] = buffer.getvalue()
     if any("missing from font" in str(warning.message) for warning in caught):
-        log.warning("Some characters are boxes in a figure. Install a font such as Noto Sans CJK.")
+        from matplotlib import get_cachedir
+
+        log.warning(
+            "Some characters are boxes in a figure. Install a font such as Noto Sans CJK, and "
+            "delete matplotlib's list of fonts in %s.",
+            get_cachedir(),
+        )
     return images
+
+
+def text_width(text: str, points: float) -> float:
+    """In inches, of the longest line."""
+    from matplotlib.backends.backend_agg import RendererAgg
+    from matplotlib.font_manager import FontProperties
+
+    font, dpi = FontProperties(_style()["font.family"], size=points), 300
+    measure = RendererAgg(1, 1, dpi).get_text_width_height_descent
+    return float(max(measure(line, font, False)[0] for line in text.split("\n"))) / dpi
+
+
+def text_height(text: str, points: float) -> float:
+    return (text.count("\n") + 1) * 1.25 * points / 72
+
+
+def wrap(text: str, inches: float, points: float) -> str:
+    """All of the text, in lines that fit. Matplotlib's own wrapping reads $...$ as maths."""
+    lines = text = printable(text)
+    most = len(text)
+    while most > 1 and (width := text_width(lines, points)) > inches:
+        most = max(1, min(most - 1, int(most * inches / width) + 2))
+        lines = textwrap.fill(text, most)
+    return lines
 
 
 def shorten(word: str, most: int = 24) -> str:

@@ -1,16 +1,18 @@
 """What a section of the report is made of. All text is plain; each output format escapes it."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from probes.metrics.names import display_name, format_interval, format_score
+from probes.metrics.names import display_name, format_interval, format_score, is_share
 from probes.runs.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Data = tuple[Sequence[str], Sequence[Sequence[Any]]]  # a header, and rows
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Cell:
     text: str
     detail: str = ""  # set smaller, such as an interval
     strong: bool = False
+    # Unrounded, for a DataFrame: the value under "", and others under "low", "high" or "sd".
+    numbers: Mapping[str, float] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,13 @@ class Table:
 
 @dataclass(frozen=True)
 class Chart:
-    """Shown on the page, and written as PDF and PNG files called after `name`."""
+    """Shown on the page, and written as PDF, PNG and CSV files called after `name`."""
 
     name: str
     caption: str
     draw: Callable[[], "Figure"]
     footnote: str = ""  # drawn into the image, so that it travels with it
+    data: Data | None = None  # what is drawn; if None, the CSV holds the Table of the same name
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,9 @@ class Report:
     folder: Path
     sections: list[Section]
     warnings: list[str]
+    title: str
+    about: Sequence[str]  # sentences on which runs it covers
+    runs: Data  # runs.csv
 
     def headline_tables(self) -> list[Table]:
         blocks = (block for section in self.sections for block in section.blocks)
@@ -65,8 +73,17 @@ def as_cell(value: str | Cell) -> Cell:
     return value if isinstance(value, Cell) else Cell(value)
 
 
-def score_with_interval(metric: str, value: float | None, bounds: Sequence[float] | None) -> Cell:
-    return Cell(format_score(metric, value), format_interval(metric, bounds))
+def scaled(metric: str, value: float) -> float:
+    """On the one scale of a report's tables and figures, where shares are percentages."""
+    return 100 * value if is_share(metric) else value
+
+
+def score_with_interval(
+    metric: str, value: float | None, bounds: Sequence[float] | None, strong: bool = False
+) -> Cell:
+    found = zip(("", "low", "high"), (value, *(bounds or ())), strict=False)
+    numbers = {name: scaled(metric, number) for name, number in found if number is not None}
+    return Cell(format_score(metric, value), format_interval(metric, bounds), strong, numbers)
 
 
 def run_title(results: Results) -> str:
@@ -77,7 +94,7 @@ def run_title(results: Results) -> str:
 
 
 def run_table(results: Results) -> Table:
-    """One run's scores, with a column for each split."""
+    """One run's scores, with a column for each split, or a row if there are many."""
     splits = dict.fromkeys(key.rpartition("/")[0] for key in results.metrics)
     names = dict.fromkeys(key.rpartition("/")[2] for key in results.metrics)
     rows: list[list[str | Cell]] = []
@@ -89,4 +106,8 @@ def run_table(results: Results) -> Table:
         )
         rows.append([display_name(name), *cells])
     units = " and ".join(f"{unit}s" for unit in dict.fromkeys(results.data.resampled.values()))
-    return Table("run", f"With 95% intervals over {units or 'sentences'}.", ["", *splits], rows)
+    header = ["", *splits]
+    if len(splits) > 3:
+        turned = [list(column) for column in zip(header, *rows, strict=True)]
+        header, rows = list(map(str, turned[0])), turned[1:]
+    return Table("run", f"With 95% intervals over {units or 'sentences'}.", header, rows)

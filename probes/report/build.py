@@ -3,31 +3,41 @@
 import base64
 import json
 import re
+import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
+from typing import TypeVar
 
 import jinja2
 
 import probes
 from probes.core.errors import ProbesError
-from probes.core.files import write_atomically
+from probes.core.files import to_csv, write_atomically
 from probes.core.kinds import find, refuse_enclosed_code
 from probes.figures.style import render
 from probes.report import formats
-from probes.report.blocks import Chart, Report, Section, Table, as_cell
+from probes.report.blocks import Chart, Data, Report, Section, Table, as_cell
 from probes.report.breakdowns import breakdowns_sections
-from probes.report.comparison import leaks, mismatches
+from probes.report.caveats import caveats_sections
+from probes.report.comparison import applies
 from probes.report.contrasts import decoders_sections, scores_section, selectivity_sections
 from probes.report.curves import curves_sections
 from probes.report.emergence import emergence_sections
 from probes.report.models import model_size_sections, targets_sections
+from probes.report.options import Options
 from probes.report.runs import Run, find_runs, group_by
+from probes.report.selection import select
 from probes.report.summary import all_runs_sections, best_layers_sections
 from probes.report.transfer import transfer_sections
 
 _MANIFEST = ".files.json"  # what the last report wrote, so that none of it is left stale
+_DPI = 300
+_PAGE_DPI = 108  # a column is 356 pixels wide, so that three fit side by side
+_MOST_NAMED = 12
+
+B = TypeVar("B", Table, Chart)
 
 
 def analysis_sections(runs: Sequence[Run]) -> Iterator[Section]:
@@ -45,6 +55,7 @@ def analysis_sections(runs: Sequence[Run]) -> Iterator[Section]:
 
 
 SECTIONS: Sequence[Callable[[Sequence[Run]], Iterable[Section]]] = (
+    caveats_sections,
     best_layers_sections,
     curves_sections,
     breakdowns_sections,
@@ -59,59 +70,94 @@ SECTIONS: Sequence[Callable[[Sequence[Run]], Iterable[Section]]] = (
 )
 
 
-def build_report(root: Path, folder: Path | None = None) -> Report:
-    runs, warnings = find_runs(root)
+def build_report(root: Path, folder: Path | None = None, options: Options | None = None) -> Report:
+    report = compose(root, options or Options())
+    report = replace(report, folder=folder or report.folder)
+    write(report, report.folder)
+    return report
+
+
+def compose(root: Path, options: Options) -> Report:
+    """Nothing is drawn or written yet."""
+    found, warnings = find_runs(root)
+    runs = select(found, options, root)
     sections = [section for build in SECTIONS for section in build(runs)]
-    warnings += leaks(runs)
-    warnings += mismatches(runs) + [text for section in sections for text in section.warnings]
-    files: dict[str, str | bytes] = {"runs.csv": formats.runs_csv(runs, root)}
+    warnings += dict.fromkeys(text for section in sections for text in section.warnings)
+    folders = {run.folder for run in runs}
+    rows = formats.run_rows([run for run in found if run.folder in folders], root)
+    table = list(rows[0]), [list(row.values()) for row in rows]
+    sections = [section for section in sections if section.blocks]
+    about = list(_about(runs, len(found)))
+    return Report(root / "report", sections, warnings, root.resolve().name, about, table)
+
+
+def _about(runs: Sequence[Run], total: int) -> Iterator[str]:
+    chosen = " ".join(f"{key}={','.join(values)}" for key, values in runs[0].options.runs.items())
+    yield f"{len(runs)} of {total} runs ({chosen})." if chosen else f"Runs: {total}."
+    for key in ("model", "probe", "dataset"):
+        pairs = ((str(r[key]), str(r.results.run[key])) for r in runs if applies(r, key))
+        names = [*dict.fromkeys(a if a.startswith(b) else f"{a} ({b})" for a, b in pairs)]
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        if names:
+            title = key.capitalize() + "s" * (len(names) > 1)
+            yield f"{title}: {', '.join(names[:_MOST_NAMED])}{more}."
+
+
+def by_name(report: Report, kind: type[B]) -> dict[str, B]:
+    """Its tables or its charts, each under a name that is safe for a file."""
+    found: dict[str, B] = {}
+    for block in (block for section in report.sections for block in section.blocks):
+        if isinstance(block, kind):
+            name = re.sub(r"[^A-Za-z0-9_-]+", "_", block.name)[:80]
+            while name in found or name == "runs":
+                name += "_"
+            found[name] = block
+    return found
+
+
+def chart_data(report: Report) -> dict[str, Data]:
+    tables = by_name(report, Table)
+    return {
+        name: chart.data or formats.table_data(tables[name])
+        for name, chart in by_name(report, Chart).items()
+        if chart.data or name in tables
+    }
+
+
+def write(report: Report, folder: Path) -> None:
+    data = {"runs": report.runs} | chart_data(report)
+    files: dict[str, str | bytes] = {f"{name}.csv": to_csv(*own) for name, own in data.items()}
+    for name, table in by_name(report, Table).items():
+        files |= {f"{name}.md": formats.markdown(table), f"{name}.tex": formats.latex(table)}
     images = {}
-    for block in (block for section in sections for block in section.blocks):
-        if isinstance(block, Table):
-            name = _file_name(block.name, "md", files)
-            files |= {f"{name}.md": formats.markdown(block), f"{name}.tex": formats.latex(block)}
-        elif isinstance(block, Chart):
-            drawn = render(block.draw, ("png", "pdf"), block.footnote)
-            name = _file_name(block.name, "png", files)
-            files |= {f"{name}.{suffix}": content for suffix, content in drawn.items()}
-            images[id(block)] = base64.b64encode(drawn["png"]).decode()
-    files["index.html"] = _page(root.resolve().name, runs, sections, warnings, images)
-    folder = folder or root / "report"
-    _write(folder, files)
-    return Report(folder, sections, warnings)
+    for name, chart in by_name(report, Chart).items():
+        drawn = render(chart.draw, ("png", "pdf"), chart.footnote, _DPI)
+        files |= {f"{name}.{suffix}": content for suffix, content in drawn.items()}
+        images[name] = drawn["png"]
+    _write(folder, files | {"index.html": page(report, images)})
 
 
-def _file_name(name: str, suffix: str, taken: dict[str, str | bytes]) -> str:
-    safe = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:80]
-    while f"{safe}.{suffix}" in taken:
-        safe += "_"
-    return safe
-
-
-def _page(
-    title: str,
-    runs: list[Run],
-    sections: list[Section],
-    warnings: list[str],
-    images: dict[int, str],
-) -> str:
+def page(report: Report, images: dict[str, bytes] | None = None) -> str:
+    """With the PNG of each chart, a whole document; without, a part of a notebook's page."""
+    charts, whole = by_name(report, Chart), images is not None
+    pngs = images or {
+        n: render(c.draw, ["png"], c.footnote, _DPI)["png"] for n, c in charts.items()
+    }
+    names = {id(block): name for name, block in (*charts.items(), *by_name(report, Table).items())}
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.tests |= {
         "table": lambda block: isinstance(block, Table),
         "chart": lambda block: isinstance(block, Chart),
     }
-    environment.filters |= {"cell": as_cell, "image": lambda chart: images[id(chart)]}
+    environment.filters |= {
+        "cell": as_cell,
+        "name": lambda block: names[id(block)],
+        "image": lambda name: base64.b64encode(pngs[name]).decode(),
+        "width": lambda name: struct.unpack(">I", pngs[name][16:20])[0] * _PAGE_DPI // _DPI,
+    }
     template = resources.files("probes.report").joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
-        title=title,
-        count=len(runs),
-        about={
-            key: sorted({str(run[key]) for run in runs}) for key in ("model", "probe", "dataset")
-        },
-        sections=sections,
-        warnings=warnings,
-        version=probes.__version__,
-    )
+    facts = {"report": report, "whole": whole, "version": probes.__version__}
+    return environment.from_string(template).render(facts)
 
 
 def _write(folder: Path, files: dict[str, str | bytes]) -> None:

@@ -1,14 +1,14 @@
 """Which runs may be set side by side, what to call them, and which is best on dev."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
 from probes.controls import Control
 from probes.core.kinds import KINDS, find
-from probes.metrics.names import DISPLAY_NAMES, display_name
+from probes.metrics.names import DISPLAY_NAMES
 from probes.report.runs import Estimate, Run, estimate, group_by, mean_score, same_except
 from probes.runs.results import PROVENANCE_NOTES
 
@@ -19,31 +19,78 @@ REFERENCES = tuple(
 _MINOR = {"loss", "type_acc_balanced", "tree_uas"} | {
     f"{kind}_{part}" for kind in ("parseval", "labelled") for part in ("precision", "recall")
 }
-HEADLINES = ("uuas", "parseval_f1", "labelled_f1", "spearman", "accuracy", "nspr")
+HEADLINES = ("edge_f1", "uuas", "parseval_f1", "labelled_f1", "spearman", "accuracy", "nspr")
+_LOWER_IS_BETTER = ("loss", "bits", "codelength_bits", "nll")
 
 _NOT_IN_NAMES = ("model", "layer", "seed", "control", "decoder")
 
 
+def _kind(run: Run, group: str) -> str:
+    return str(run.results.config.get(group, {}).get("kind", run[group]))
+
+
 def control_of(run: Run) -> type[Control]:
     """The class of a run's control. Of a plugin's nothing is known, as its code is not loaded."""
-    kind = run.results.config.get("control", {}).get("kind", run["control"])
+    kind = _kind(run, "control")
     return find("control", kind) if kind in KINDS["control"] else Control
 
 
+def applies(run: Run, key: str) -> bool:
+    """Whether a setting bears on a run's scores, as `model` does not on control=linear."""
+    group = key.partition(".")[0]
+    if group in ("model", "precision"):
+        return control_of(run).reads_model
+    if group in ("probe", "rank", "seed", "recipe"):
+        return _kind(run, "control") != "linear"  # nothing is trained
+    return group != "layer" or control_of(run).uses_layer
+
+
+def merit(metric: str, score: float | None) -> float:
+    """Higher is better."""
+    return float("-inf") if score is None else -score if metric in _LOWER_IS_BETTER else score
+
+
+def place_in_order(run: Run, *keys: str) -> list[int]:
+    """Where the user's order puts its names. Those that are not listed come last."""
+    order = run.options.order
+    return [(*order, shown(run[k])).index(shown(run[k])) for k in keys or ("model", "probe")]
+
+
 def headline(runs: Sequence[Run]) -> str:
-    """The metric by which the best layer and rank of these runs are picked."""
-    order = HEADLINES if runs[0]["probe.angular_weight"] is None else ("las", *HEADLINES)
-    held = [m for m in order if any(f"dev/{m}" in run.results.metrics for run in runs)]
-    defined = (m for m in held if any(run.metric(f"dev/{m}") is not None for run in runs))
-    return next(defined, "loss")
+    """The metric that picks their best layer and rank: the usual one, unless it is not shown."""
+    run = runs[0]
+    own = {
+        "tree_las": _kind(run, "probe") == "offset",
+        "las": run["probe.angular_weight"] is not None,
+        "spearman": _kind(run, "target") == "matrix",
+    }
+
+    def defined(metrics: Iterable[str]) -> list[str]:
+        return [m for m in metrics if any(run.metric(f"dev/{m}") is not None for run in runs)]
+
+    usual = [*defined([*filter(own.get, own), *HEADLINES]), "loss"][0]
+    chosen = defined(run.options.metrics)
+    return chosen[0] if chosen and usual not in chosen else usual
+
+
+def shown_split(runs: Sequence[Run], usual: str = "test") -> str:
+    """The split that the user chose, or else the usual one, if all these runs have it."""
+    wanted = filter(None, (runs[0].options.split, usual))
+    return next((split for split in wanted if all(split in run.splits for run in runs)), "dev")
 
 
 @dataclass(frozen=True)
 class Series:
     """Fits of one probe on one model that differ only in layer, rank and seed."""
 
-    name: str
     runs: Sequence[Run]
+    parts: tuple[str, ...] = ()  # of its name
+    details: tuple[str, ...] = ()  # those of the parts that are settings, such as "error=squared"
+    variant: int = 0  # numbers its probe and details, alike for every model and dataset
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.parts)
 
     @property
     def is_baseline(self) -> bool:
@@ -59,8 +106,7 @@ class Series:
         return dict(sorted(group_by(self.runs, lambda run: (run["layer"], run["rank"])).items()))
 
     def dev_score(self, seeds: Sequence[Run]) -> float:
-        score = mean_score(seeds, f"dev/{self.primary}")
-        return float("-inf") if score is None else -score if self.primary == "loss" else score
+        return merit(self.primary, mean_score(seeds, f"dev/{self.primary}"))
 
     def best(self) -> list[Run]:
         """The seeds of the layer and rank that are best on dev. Test is never consulted."""
@@ -84,14 +130,32 @@ class Group:
         return PROVENANCE_NOTES.get(self.runs[0].provenance, "")
 
     def metrics(self) -> list[str]:
-        """The headline metrics that any of its runs has, in the order of a table's columns."""
-        found = {key.partition("/")[2] for run in self.runs for key in run.results.metrics}
+        """The chosen or headline metrics that any of its runs has, in a table's order."""
+        found = {key.rpartition("/")[2] for run in self.runs for key in run.results.metrics}
+        if chosen := self.runs[0].options.metrics:
+            return [name for name in dict.fromkeys(chosen) if name in found]
         minor = _MINOR if "las" in found else {*_MINOR, "uas"}
-        return [name for name in DISPLAY_NAMES if name in found - minor]
+        names = dict.fromkeys([*DISPLAY_NAMES, *(series.primary for series in self.series)])
+        return [name for name in names if name in found - minor]
 
     def references(self) -> list[str]:
         """Scores that PARSEVAL is always shown beside, which owe nothing to the model."""
-        return [m for m in REFERENCES if any(r.metric(f"dev/{m}") is not None for r in self.runs)]
+        wanted = [m for m in REFERENCES if m not in self.metrics()]
+        held = [m for m in wanted if any(r.metric(f"dev/{m}") is not None for r in self.runs)]
+        return held if "parseval_f1" in self.metrics() else []
+
+    def describe(self, split: str) -> str:
+        """What a score on this split rests on, for a caption."""
+        run = self.runs[0]
+        count = run.results.counts.get(f"{split}/sentences")
+        facts = [f"{count:,} {split} sentences"] if count else []
+        facts += [f"dataset.limit={run['dataset.limit']}"] if run["dataset.limit"] else []
+        facts += [f"{name}={value}" for name, value in run.results.conventions.items()]
+        if held_out := run["dataset.hold_out"]:
+            facts.append(f"test is {held_out} alone, and dev is the other treebanks")
+        models = {shown(run["model"]) for run in self.runs if applies(run, "model")}
+        model = f"Model: {models.pop()}. " if len(models) == 1 else ""
+        return model + (f"Data: {', '.join(facts)}." if facts else "")
 
 
 def comparable_fits(runs: Iterable[Run]) -> list[Run]:
@@ -101,54 +165,81 @@ def comparable_fits(runs: Iterable[Run]) -> list[Run]:
 
 
 def groups(runs: Sequence[Run]) -> list[Group]:
+    """One for each table of best layers. Those with none of the chosen metrics are left out."""
     found = list(group_by(comparable_fits(runs), _data_key).values())
+    tables = [
+        (_title(members[0], [other[0] for other in found]) + suffix, _series(some))
+        for members in found
+        for suffix, some in _facets(_baselines_once(members))
+    ]
+    variants: dict[Any, int] = {}
+    for series in sorted((s for _, own in tables for s in own), key=lambda s: s.is_baseline):
+        variants.setdefault(_variant(series), len(variants))
     result = []
-    for number, members in enumerate(found, 1):
-        first = members[0]
-        title = f"{first['dataset']}, {first['target']}"
-        twins = [m[0] for m in found if f"{m[0]['dataset']}, {m[0]['target']}" == title]
-        if len(twins) > 1:
-            title += f" ({_tell_apart(first, twins) or f'group {number}'})"
-        if first.provenance != "gold":
-            title += f" ({first.provenance} data)"
-        result.append(Group(title, f"_{number}" if len(found) > 1 else "", _series(members)))
-    return result
+    for number, (title, own) in enumerate(tables, 1):
+        numbered = [replace(series, variant=variants[_variant(series)]) for series in own]
+        result.append(Group(title, f"_{number}" if len(tables) > 1 else "", numbered))
+    return [group for group in result if group.metrics() or not runs[0].options.metrics]
 
 
-def leaks(runs: Sequence[Run]) -> list[str]:
-    """The notes on scores of seen data, once each, without each run's own figures."""
-    notes = (note for run in runs for note in run.results.notes if " overlap: " in note)
-    return list(dict.fromkeys(note.partition(" On the ")[0] for note in notes))
+def _variant(series: Series) -> tuple[str, ...]:
+    return series.runs[0]["probe"], *series.details
 
 
-def mismatches(runs: Sequence[Run]) -> list[str]:
-    """Warnings about runs whose scores cannot be compared."""
-    fits = [run for run in runs if run.is_fit]
-    warnings = []
-    by_data = group_by(fits, lambda run: run.results.data.corpus)
-    if len(by_data) > 1:
-        described = "; ".join(
-            f"{len(members)} on {members[0]['dataset']} for {members[0]['target']}, "
-            f"digest {corpus[:6]}"
-            for corpus, members in by_data.items()
-        )
-        warnings.append(
-            f"These runs differ in data or in the items taken from it ({described}). "
-            "Compare only within a table."
-        )
-    if old := [r for r in runs if not r.results.data.resampled and r.provenance != "synthetic"]:
-        warnings.append(
-            f"{len(old)} runs, such as {old[0].folder.name}, were stored with intervals over "
-            "sentences, which are too narrow if the corpus has documents. Evaluate them again."
-        )
-    for name in sorted({name for run in runs for name in run.results.conventions}):
-        values = {str(c[name]) for run in runs if name in (c := run.results.conventions)}
-        if len(values) > 1:
-            warnings.append(
-                f"These runs differ in the metric convention {name} "
-                f"({', '.join(sorted(values))}). Compare only within a table."
-            )
-    return warnings
+def _title(run: Run, samples: Sequence[Run]) -> str:
+    def plain(run: Run) -> str:
+        held_out = f", held out: {run['dataset.hold_out']}" if run["dataset.hold_out"] else ""
+        return f"{run['dataset']}, {run['target']}{held_out}"
+
+    title, twins = plain(run), [other for other in samples if plain(other) == plain(run)]
+    if len(twins) > 1:
+        title += f" ({_tell_apart(run, twins) or f'group {samples.index(run) + 1}'})"
+    return title if run.provenance == "gold" else f"{title} ({run.provenance} data)"
+
+
+def _baselines_once(runs: Sequence[Run]) -> list[Run]:
+    """A sweep fits a baseline that reads no model once for each model, and `linear` more often."""
+
+    def scores(run: Run) -> set[tuple[str, float | None]]:
+        return {item for item in run.results.metrics.items() if not item[0].endswith("/loss")}
+
+    spare = [run for run in runs if not applies(run, "model")]
+    kept: list[Run] = []
+    for run in sorted(spare, key=lambda run: -len(scores(run))):
+        if not any(
+            _identity(run, "layer") == _identity(other, "layer")
+            if applies(run, "probe")
+            else run["control"] == other["control"] and scores(run) <= scores(other)
+            for other in kept
+        ):
+            kept.append(run)
+    return [run for run in runs if applies(run, "model")] + kept
+
+
+def _identity(run: Run, *free: str) -> str:
+    return same_except(run, *free, *(() if applies(run, "model") else ("model", "precision")))
+
+
+def _facets(runs: list[Run]) -> Iterator[tuple[str, list[Run]]]:
+    """With `group`, what else varies gets a table of its own, with the baselines that suit it."""
+    chosen = runs[0].options.group
+    probes = [run for run in runs if run["control"] == "none"]
+    alike = group_by(probes, lambda run: tuple(run[key] for key in chosen)).values()
+    varying = dict.fromkeys(key for some in alike for key in varying_keys(some) if chosen)
+    keys = [key for key in varying if key not in AXES]
+    if not keys:
+        yield "", runs
+        return
+
+    def suits(baseline: Run, run: Run) -> bool:
+        named = (key for key in ("model", "probe") if key in keys and applies(baseline, key))
+        return all(baseline[key] == run[key] for key in named)
+
+    baselines = [run for run in runs if run["control"] != "none"]
+    strays = {baseline for baseline in baselines if not any(suits(baseline, r) for r in probes)}
+    for some in group_by(probes, lambda run: tuple(run[key] for key in keys)).values():
+        title = "".join(f", {key}={shown(some[0][key])}" for key in keys)
+        yield title, some + [run for run in baselines if run in strays or suits(run, some[0])]
 
 
 def varying_keys(runs: Sequence[Run]) -> list[str]:
@@ -173,7 +264,8 @@ def shown(value: Any) -> str:
 
 def _data_key(run: Run) -> str:
     results = run.results
-    return json.dumps([results.data.corpus, results.conventions, results.config["target"]])
+    scoring = [results.conventions, results.config["target"], run["dataset.hold_out"]]
+    return json.dumps([results.data.corpus, *scoring])
 
 
 def _tell_apart(run: Run, twins: Sequence[Run]) -> str:
@@ -182,21 +274,29 @@ def _tell_apart(run: Run, twins: Sequence[Run]) -> str:
 
 
 def _series(runs: Sequence[Run]) -> list[Series]:
-    by_settings = group_by(runs, lambda run: same_except(run, *AXES))
-    names = [key for key in ("model", "probe") if len({run[key] for run in runs}) > 1]
+    free = [key for key in AXES if key not in runs[0].options.group]
+    models = {run["model"] for run in runs if applies(run, "model")}
+    short = shown if len(set(map(shown, models))) == len(models) else str  # /a/best and /b/best
     found = []
-    for members in by_settings.values():
+    for members in group_by(runs, lambda run: _identity(run, *free)).values():
         first = members[0]
-        peers = [r for r in runs if all(r[k] == first[k] for k in ("model", "probe", "control"))]
-        variants = list({same_except(peer, *AXES): peer for peer in peers}.values())
-        details = [
-            k for k in varying_keys(peers) if k not in AXES and not _usually_off(first, k, variants)
-        ]
-        parts = [shown(first[key]) for key in names or ["model"]]
-        if first["control"] != "none":
-            parts = [first["control"], *(parts if names else [])]
-        parts += [f"{key.removeprefix('probe.')}={shown(first[key])}" for key in details]
-        found.append(Series(", ".join(parts), members))
+        own = [key for key in ("model", "probe") if applies(first, key)]
+        kin = [run for run in runs if run["control"] == first["control"]]
+        peers = [r for r in kin if all(r[key] == first[key] for key in {*own, "probe"})]
+        variants = list({_identity(peer, *free): peer for peer in peers}.values())
+        details = tuple(
+            f"{key.removeprefix('probe.')}={shown(first[key])}"
+            for key in varying_keys(peers)
+            if key not in free and ("model" in own or not key.startswith(("model", "precision")))
+            if key in first.options.group or not _usually_off(first, key, variants)
+        )
+        probes = {r["probe"] for r in runs if applies(r, "probe")} if "probe" in own else set()
+        parts = [] if first["control"] == "none" else [first["control"]]
+        if "model" in own and (len(models) > 1 or not (parts or len(probes) > 1)):
+            parts.append(short(first["model"]))
+        if len(probes or {run["probe"] for run in kin}) > 1:
+            parts.append(shown(first["probe"]))
+        found.append(Series(members, (*parts, *details), details))
     return sorted(found, key=_place)
 
 
@@ -209,12 +309,15 @@ def _place(series: Series) -> tuple[Any, ...]:
     run = series.runs[0]
     control = [*KINDS["control"], run["control"]].index(run["control"])
     numbers = [v for k, v in run.settings.items() if k not in AXES and type(v) in (int, float)]
-    return not series.is_baseline, control, run["model"], run["probe"], numbers, series.name
+    names = [(place_in_order(run, key), run[key]) for key in ("model", "probe")]
+    grouped = [run[key] for key in AXES if key in run.options.group]
+    kind = place_in_order(run, "control"), control
+    return not series.is_baseline, kind, names, numbers, grouped, series.name
 
 
 @dataclass(frozen=True)
 class Best:
-    """The layer that is best on dev, with its score on test (on dev if there is no test)."""
+    """The layer that is best on dev, with its score on the split that is shown."""
 
     layer: int
     score: Estimate
@@ -222,21 +325,20 @@ class Best:
 
 
 def reported_key(run: Run) -> str:
-    name = headline([run])
-    return f"test/{name}" if f"test/{name}" in run.results.metrics else f"dev/{name}"
+    return f"{shown_split([run])}/{headline([run])}"
 
 
 def scored_fits(runs: Iterable[Run]) -> list[Run]:
     return [
         run
         for run in comparable_fits(runs)
-        if any(f"dev/{m}" in run.results.metrics for m in HEADLINES)
+        if any(f"dev/{m}" in run.results.metrics for m in run.options.metrics or HEADLINES)
     ]
 
 
 def best_layer(runs: Sequence[Run]) -> Best | None:
     """Of runs that differ only in layer and seed. None if no layer has a defined score."""
-    seeds = Series("", runs).best()
+    seeds = Series(runs).best()
     score = estimate(seeds, reported_key(seeds[0])) if headline(seeds) != "loss" else None
     return Best(seeds[0]["layer"], score, seeds) if score else None
 
@@ -259,8 +361,3 @@ def series_names(samples: Sequence[Run]) -> list[str]:
             parts.append(f"{run.provenance} data")
         names.append(", ".join(parts))
     return [f"{n} ({i + 1})" if names.count(n) > 1 else n for i, n in enumerate(names)]
-
-
-def score_label(run: Run) -> str:
-    split, _, metric = reported_key(run).partition("/")
-    return f"{display_name(metric)}, {split}"

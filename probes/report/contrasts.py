@@ -55,9 +55,12 @@ def scores_section(
     """A row for each probe and split of an analysis, and a column for each of its metrics."""
     metrics = (key.rpartition("/")[2] for run in runs for key in run.results.metrics)
     columns, label = columns or {m: display_name(m) for m in metrics}, runs[0]["analysis"]
+    options = runs[0].options
+    columns = {m: columns[m] for m in options.metrics if m in columns} or columns
 
     def rows(seeds: Sequence[Run]) -> list[list[str | Cell]]:
-        splits = seeds[0].results.data.units
+        scored = list(seeds[0].results.data.units)
+        splits = [split for split in scored if split == options.split] or scored
         return [[split, *(score_cell(seeds, f"{split}/{m}") for m in columns)] for split in splits]
 
     probes = [(seeds[0], rows(seeds)) for seeds in seed_groups(runs)]
@@ -66,7 +69,10 @@ def scores_section(
 
 
 def headline_split(run: Run) -> str:
-    return "test" if "test" in run.results.data.units else "dev"
+    data, chosen = run.results.data, run.options.split
+    if chosen and chosen in data.units and chosen in data.digests:
+        return chosen
+    return "test" if "test" in data.units else "dev"
 
 
 def naming_keys(runs: Sequence[Run], ignored: Sequence[str] = ()) -> list[str]:
@@ -157,7 +163,7 @@ def selectivity_sections(runs: Sequence[Run]) -> list[Section]:
 
 def _selectivity_rows(real: list[Run], control: list[Run]) -> Iterator[list[str | Cell]]:
     split = headline_split(real[0])
-    for metric in _METRICS:
+    for metric in real[0].options.metrics or _METRICS:
         if (key := f"{split}/{metric}") in real[0].results.metrics:
             scores = [score_cell(real, key), score_cell(control, key)]
             yield [split, display_name(metric), *scores, difference_cell(real, key, control, key)]

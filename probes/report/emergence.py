@@ -2,33 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from probes.core.errors import ProbesError
-from probes.figures.style import COLOURS, MUTED, format_amount, new_figure, plain_log_ticks, shorten
+from probes.figures.style import MUTED, format_amount
 from probes.metrics.emergence import FEWEST_CHECKPOINTS, Emergence, fit_emergence
-from probes.metrics.names import format_score
-from probes.report.blocks import Cell, Chart, Section, Table
+from probes.report import plot
+from probes.report.blocks import Cell, Chart, Section, Table, score_with_interval
 from probes.report.comparison import (
     Best,
     across_models,
     best_layer,
     headline,
-    score_label,
+    reported_key,
     scored_fits,
     series_names,
 )
-from probes.report.runs import Run, group_by
+from probes.report.runs import Estimate, Run, group_by
 from probes.report.training_axis import Axis, Stage, read_axis, stage_of
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 _INTERVAL_IN_ERRORS = 2 * 1.96  # the width of a 95% interval
 _METHOD = (
@@ -43,28 +38,30 @@ _NO_POINT = {
     "too few": f"too few checkpoints (a fit needs {FEWEST_CHECKPOINTS})",
 }
 
-# A log axis has no 0, so the untrained model is drawn this many times before the next checkpoint.
-_ZERO_GAP = 5
-
 
 @dataclass(frozen=True)
 class Curve:
     name: str
-    measure: str  # such as "UUAS, test"
+    key: str  # such as "test/uuas"
     amounts: np.ndarray  # (checkpoints,), rising
     scores: np.ndarray
-    bounds: np.ndarray  # (checkpoints, 2)
+    estimates: Sequence[Estimate]
     fit: Emergence
 
 
 def emergence_sections(runs: Sequence[Run]) -> list[Section]:
-    stages = {run: stage for run in scored_fits(runs) if (stage := stage_of(run))}
+    options = runs[0].options
+    fits = scored_fits(runs) if options.draws("step") else []
+    stages = {run: stage for run in fits if (stage := stage_of(run))}
     families = sorted(group_by(stages, lambda run: stages[run].family).items())
     found: list[Section] = []
     for family, members in families:
         suffix = f"-{len(found) + 1}" if found else ""
         if section := _section(family, {run: stages[run] for run in members}, suffix):
             found.append(section)
+    if "step" in options.axis and not found:
+        problem = "There is no curve along step: no probe was fitted on two checkpoints of a model."
+        return [Section("Emergence", [], [problem])]
     return found
 
 
@@ -85,12 +82,11 @@ def _section(family: str, stages: dict[Run, Stage], suffix: str) -> Section | No
     names = series_names(samples)
     curves = [_curve(*parts, axis) for parts in zip(names, samples, series, strict=True)]
     title = "/".join(PurePath(family).parts[-2:])
-    chart = Chart(
-        f"emergence{suffix}",
-        "Scores against training. Bars under the scaled curves are the emergence intervals.",
-        partial(emergence_curves, curves, axis.unit, axis.child),
-        footnote=f"{title}, {', '.join(sorted({run['dataset'] for run in samples}))}",
-    )
+    footnote = f"{title}, {', '.join(sorted({run['dataset'] for run in samples}))}"
+    looks = [plot.solid(index, index) for index in range(len(curves))]
+    if len(curves) == 1:
+        looks = [plot.look_of(samples[0])]
+    chart = _chart(f"emergence{suffix}", curves, looks, axis, footnote)
     ranked = sorted(zip(curves, series, strict=True), key=lambda pair: _sort_key(pair[0].fit))
     header = ["Target", "Score", "Checkpoints", "First", "Last", "Last best layer"]
     header += [f"Emergence ({axis.unit})", *(["Times a child's input"] if axis.child else [])]
@@ -164,7 +160,9 @@ def _curve(name: str, sample: Run, points: dict[float, Best], axis: Axis) -> Cur
     bounds = np.array([b.score.interval or (b.score.mean,) * 2 for b in points.values()])
     error = float(np.ptp(bounds, axis=1).mean()) / _INTERVAL_IN_ERRORS
     fit = fit_emergence(amounts, scores, error)
-    return Curve(name, score_label(sample), amounts, scores, bounds, fit)
+    return Curve(
+        name, reported_key(sample), amounts, scores, [b.score for b in points.values()], fit
+    )
 
 
 def _sort_key(fit: Emergence) -> float:
@@ -174,9 +172,9 @@ def _sort_key(fit: Emergence) -> float:
 def _row(curve: Curve, points: dict[float, Best], axis: Axis) -> list[str | Cell]:
     last, fit = points[max(points)], curve.fit
     metric = headline(last.runs)
-    row: list[str | Cell] = [curve.name, curve.measure, str(len(points))]
-    row += [format_score(metric, curve.scores[0]), last.score.cell(metric), str(last.layer)]
-    row.append(_point(fit))
+    row: list[str | Cell] = [curve.name, plot.measure(curve.key), str(len(points))]
+    row += [score_with_interval(metric, curve.scores[0], None), last.score.cell(metric)]
+    row += [str(last.layer), _point(fit)]
     if axis.child:
         ratios = (format_amount(fit.midpoint / amount) for amount in reversed(axis.child))
         row.append(" to ".join(ratios) if fit.is_bounded else "n/a")
@@ -188,66 +186,56 @@ def _point(fit: Emergence) -> Cell:
         return Cell(_NO_POINT[fit.shape])
     if fit.earliest and fit.latest:
         interval = f"[{format_amount(fit.earliest)}, {format_amount(fit.latest)}]"
-        return Cell(format_amount(fit.midpoint), interval)
+        numbers = {"": fit.midpoint, "low": fit.earliest, "high": fit.latest}
+        return Cell(format_amount(fit.midpoint), interval, numbers=numbers)
     if fit.earliest:
         return Cell(f"{format_amount(fit.earliest)} or later")
     return Cell(f"{format_amount(fit.latest)} or earlier" if fit.latest else "not bounded")
 
 
-def emergence_curves(
-    curves: Sequence[Curve], unit: str, child: tuple[float, float] | None
-) -> "Figure":
-    figure = new_figure(9.6, 4.2 + 0.18 * len(curves))
-    raw, scaled = figure.subplots(1, 2, sharex=True)
-    first = min(curve.amounts[curve.amounts > 0].min() for curve in curves)
-    zero = min(first, *(child or (first,))) / _ZERO_GAP
-    for index, curve in enumerate(curves):
-        colour = COLOURS[index % len(COLOURS)]
-        places = np.where(curve.amounts > 0, curve.amounts, zero)
-        label = f"{shorten(curve.name, 130)} ({curve.measure})"
-        rises = curve.fit.shape == "rises"
-        label += "" if rises else f": {curve.fit.shape}, no fit"
-        raw.plot(places, curve.scores, "o-", color=colour, markersize=3.5, label=label)
-        raw.fill_between(places, *curve.bounds.T, color=colour, alpha=0.15, linewidth=0)
-        if rises:
-            _draw_scaled(scaled, curve, places, colour, height=-0.08 - 0.05 * index)
-        else:
-            spread = (curve.scores - curve.scores.min()) / (np.ptp(curve.scores) or 1)
-            scaled.plot(places, spread, "o:", color=colour, markersize=3.5, markerfacecolor="white")
-    for axes in (raw, scaled):
-        axes.set(xscale="log", xlabel=f"Training ({shorten(unit)})")
-        if child:
-            name = "A child's input, as supplied" if axes is raw else None
-            axes.axvspan(*child, color=MUTED, alpha=0.3, linewidth=1, label=name)
-    _label_axis((raw, scaled), zero if any(curve.amounts[0] == 0 for curve in curves) else None)
-    raw.set(title="Best layer's score, with its 95% interval", ylabel="Score")
-    scaled.set(title="Scaled, with any logistic fit and its midpoint", ylabel="Lowest to highest")
-    raw.legend(loc="upper left", bbox_to_anchor=(0, -0.16))
-    return figure
+def _chart(
+    name: str, curves: Sequence[Curve], looks: Sequence[plot.Look], axis: Axis, footnote: str
+) -> Chart:
+    """A panel for each measure, and one that lays all the curves over each other."""
+
+    def child(axes: Any) -> None:
+        if axis.child:
+            label = "A child's input, as supplied"
+            axes.axvspan(*axis.child, color=MUTED, alpha=0.3, linewidth=1, label=label)
+
+    def together(axes: Any) -> None:
+        for index, (curve, look) in enumerate(zip(curves, looks, strict=True)):
+            _draw_scaled(axes, curve, look, height=-0.1 - 0.09 * index)
+        axes.set_yticks([0, 1], ["lowest", "highest"], rotation=90, va="center")
+        child(axes)
+
+    lines: dict[str, list[plot.Line]] = {}
+    for curve, look in zip(curves, looks, strict=True):
+        label = curve.name + ("" if curve.fit.shape == "rises" else f": {curve.fit.shape}, no fit")
+        points = dict(zip(curve.amounts.tolist(), curve.estimates, strict=True))
+        lines.setdefault(curve.key, []).append(plot.Line(label, points, look))
+    panels = [plot.Panel(key, own, extra=child) for key, own in lines.items()]
+    panels.append(plot.Panel("", [], "Scaled, with logistic fits and midpoints", together))
+    caption = (
+        "The best layer's score against training, with 95% intervals. Bars under the scaled curves "
+        "are the emergence intervals."
+    )
+    return plot.chart(name, caption, plot.Axis(f"training ({axis.unit})", True), panels, footnote)
 
 
-def _draw_scaled(axes: Any, curve: Curve, places: np.ndarray, colour: str, height: float) -> None:
-    low, span, fit = curve.scores.min(), np.ptp(curve.scores), curve.fit
-    axes.plot(places, (curve.scores - low) / span, "o", color=colour, markersize=3.5)
+def _draw_scaled(axes: Any, curve: Curve, look: plot.Look, height: float) -> None:
+    low, span, fit, colour = curve.scores.min(), np.ptp(curve.scores) or 1, curve.fit, look["color"]
+    dots = {"marker": "x"} | look | {"linestyle": "", "markersize": 3.4}
+    axes.plot(curve.amounts, (curve.scores - low) / span, **dots)
+    if fit.shape != "rises":
+        return
     fine = np.geomspace(curve.amounts[curve.amounts > 0][0], curve.amounts[-1], 200)
-    axes.plot(fine, (fit.curve(fine) - low) / span, color=colour)
+    axes.plot(fine, (fit.curve(fine) - low) / span, color=colour, linewidth=1.1)
     ends = fit.earliest or fine[0], fit.latest or fine[-1]
     axes.plot(ends, [height] * 2, color=colour, linewidth=2)
     for end, bound, arrow in zip(ends, (fit.earliest, fit.latest), "<>", strict=True):
         axes.plot(end, height, "|" if bound else arrow, color=colour)
     if fit.is_bounded:
-        axes.plot(fit.midpoint, height, "D", color=colour, markersize=5)
+        axes.plot(fit.midpoint, height, "D", color=colour, markersize=4)
         middle = (fit.floor + fit.rise / 2 - low) / span
         axes.plot([fit.midpoint] * 2, [height, middle], ":", color=colour, linewidth=1)
-
-
-def _label_axis(panels: Sequence[Any], zero: float | None) -> None:
-    """Plain-text ticks, kept away from the made-up place of 0 if there is one."""
-    left, right = panels[0].get_xlim()
-    edge = zero * _ZERO_GAP**0.5 if zero else left
-    for axes in panels:
-        plain_log_ticks(axes, edge, right)
-        if zero:
-            names = [label.get_text() for label in axes.get_xticklabels()]
-            axes.set_xticks([zero, *axes.get_xticks()], ["0", *names])
-            axes.axvline(edge, color=MUTED, linewidth=0.8, linestyle="--")

@@ -5,13 +5,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from probes.core.files import to_csv
 from probes.figures.style import latex_text
-from probes.report.blocks import Cell, Table, as_cell
+from probes.metrics.names import UNDEFINED
+from probes.report.blocks import Cell, Data, Table, as_cell
 from probes.report.comparison import varying_keys
 from probes.report.runs import Run
 
 _LEADING_COLUMNS = ("model", "layer", "probe", "rank", "seed", "dataset", "target", "control")
+_LONG_TEXT, _MOST_ROWS = 40, 36  # a longer text is wrapped, and a longer table continued
+# pdfLaTeX stops at a character that it does not know, so it gets the code point in its place.
+_ANY_CHARACTER = (
+    r"% Other scripts need XeLaTeX or LuaLaTeX and a font (for CJK: \usepackage{xeCJK}).",
+    r"\providecommand{\anychar}[2]{\ifdefined\Umathcode#2\else\ifdefined\CJKfamily#2\else"
+    r"\ifcsname u8:\detokenize{#2}\endcsname#2\else[U+#1]\allowbreak\fi\fi\fi}",
+)
 
 
 def _markdown_text(text: str) -> str:
@@ -36,20 +43,65 @@ def markdown(table: Table) -> str:
     return "\n".join([*lines, "", _markdown_text(table.caption), ""])
 
 
+def _latex_text(text: str) -> str:
+    """A long name may break after a separator, or anywhere if it has none."""
+
+    def breakable(word: str) -> str:
+        pieces = re.findall(r".{1,20}?(?:[-/_]|$)|.{1,8}", word) if len(word) > 24 else [word]
+        return r"\allowbreak{}".join(map(latex_text, pieces))
+
+    words = " ".join(map(breakable, text.split()))
+    words = re.sub(r"(?:^|(?<=\{\[\})|(?<=, ))-(?=\d+\.\d)", "$-$", words)
+    return re.sub(r"[^\0-\xff]", lambda c: rf"\anychar{{{ord(c[0]):04X}}}{{{c[0]}}}", words)
+
+
 def latex(table: Table) -> str:
-    """Needs the booktabs and adjustbox packages."""
+    """One float, or several if it is long, shrunk only if it would not fit the page."""
 
     def line(cells: Sequence[str | Cell]) -> str:
-        return " & ".join(_row(cells, latex_text, r"\textbf{%s}", r"{\scriptsize %s}")) + r" \\"
+        return " & ".join(_row(cells, _latex_text, r"\textbf{%s}", r"{\scriptsize %s}")) + r" \\"
 
-    columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
-    lines = [r"% \usepackage{booktabs,adjustbox}", r"\begin{table*}", r"\centering"]
-    lines += [r"\begin{adjustbox}{max width=\textwidth}", rf"\begin{{tabular}}{{{columns}}}"]
-    lines += [r"\toprule", line(table.header), r"\midrule"]
-    for index, row in enumerate(table.rows):
-        lines += [r"\midrule", line(row)] if index and index in table.rules_before else [line(row)]
-    lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"]
-    return "\n".join([*lines, rf"\caption{{{latex_text(table.caption)}}}", r"\end{table*}", ""])
+    columns = ""
+    for index, cells in enumerate(zip(table.header, *table.rows, strict=False)):
+        side, other = ("l", "right") if index < table.text_columns else ("r", "left")
+        longest = max(len(as_cell(cell).text) for cell in cells)
+        width = 15 if side == "l" else 8
+        wrapped = rf">{{\ragged{other}\arraybackslash}}p{{{width}em}}"
+        columns += wrapped if longest > _LONG_TEXT * width / 15 else side
+    lines = []
+    for start in range(0, len(table.rows) or 1, _MOST_ROWS):
+        lines += [r"\begin{table*}", r"\centering"]
+        lines += [r"\begin{adjustbox}{max width=\textwidth, max totalheight=.8\textheight}"]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(table.header)]
+        for index, row in enumerate(table.rows[start : start + _MOST_ROWS], start):
+            lines += [r"\midrule"] * (index in (start, *table.rules_before)) + [line(row)]
+        lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"]
+        caption = "Continued." if start else _latex_text(table.caption)
+        lines += [rf"\caption{{{caption}}}", r"\end{table*}"]
+    needs = [r"% \usepackage[T1]{fontenc} \usepackage{array,booktabs,adjustbox}"]
+    needs += _ANY_CHARACTER if any(r"\anychar" in text for text in lines) else ()
+    return "\n".join([*needs, *lines, ""])
+
+
+def table_data(table: Table) -> Data:
+    """Numbers as numbers, with a column such as "UUAS low" for each end of an interval."""
+    columns: dict[str, list[Any]] = {}
+    for index, title in enumerate(table.header):
+        name = title or "name"
+        while name in columns:
+            name += "_"
+        cells = [as_cell(row[index]) for row in table.rows]
+        plain = (cell.text if index < table.text_columns else _number(cell.text) for cell in cells)
+        columns[name] = [c.numbers.get("", text) for c, text in zip(cells, plain, strict=True)]
+        for part in dict.fromkeys(part for cell in cells for part in cell.numbers if part):
+            columns[f"{name} {part}"] = [cell.numbers.get(part) for cell in cells]
+    return list(columns), list(zip(*columns.values(), strict=True))
+
+
+def _number(text: str) -> float | str | None:
+    if re.fullmatch(r"-?\d[\d,]*(\.\d+)?", text):
+        return (float if "." in text else int)(text.replace(",", ""))
+    return None if text in ("", UNDEFINED) else text
 
 
 def run_rows(runs: Sequence[Run], root: Path) -> list[dict[str, Any]]:
@@ -67,8 +119,3 @@ def run_rows(runs: Sequence[Run], root: Path) -> list[dict[str, Any]]:
             row | {"job": run.results.job, "folder": run.folder.relative_to(root).as_posix()}
         )
     return rows
-
-
-def runs_csv(runs: Sequence[Run], root: Path) -> str:
-    rows = run_rows(runs, root)
-    return to_csv(rows[0], (row.values() for row in rows))

@@ -13,9 +13,9 @@ import numpy as np
 from probes.core.errors import ProbesError
 from probes.core.files import digest
 from probes.metrics.bootstrap import Interval, interval
-from probes.metrics.names import format_interval, format_score
 from probes.metrics.statistic import Statistic
-from probes.report.blocks import Cell
+from probes.report.blocks import Cell, score_with_interval
+from probes.report.options import Options
 from probes.runs.results import INCIDENTAL, RESULTS, Results, read_results
 from probes.runs.statistics import read_statistics
 
@@ -27,6 +27,8 @@ class Run:
     folder: Path
     results: Results
     renamed: Mapping[str, str] = field(default_factory=dict)  # settings as a report shows them
+    options: Options = field(default_factory=Options)  # of the report that it is in
+    hue: int | None = None  # the number of its model's colour, if there are several models
 
     def __getitem__(self, key: str) -> Any:
         """A flat name ("model", "layer", "probe", ...) or a setting ("probe.curvature")."""
@@ -53,6 +55,11 @@ class Run:
     def provenance(self) -> str:
         return self.results.data.provenance
 
+    @property
+    def splits(self) -> list[str]:
+        """Those that were scored. One treebank of several is a split such as "test/NAME"."""
+        return list(dict.fromkeys(key.rpartition("/")[0] for key in self.results.metrics))
+
     def metric(self, key: str) -> float | None:
         return self.results.metrics.get(key)
 
@@ -78,7 +85,7 @@ class Estimate:
     seeds: int
 
     def cell(self, metric: str, strong: bool = False) -> Cell:
-        return Cell(format_score(metric, self.mean), format_interval(metric, self.interval), strong)
+        return score_with_interval(metric, self.mean, self.interval, strong)
 
 
 def find_runs(folder: Path) -> tuple[list[Run], list[str]]:

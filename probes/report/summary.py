@@ -1,141 +1,149 @@
-"""Each model's best layer under its baselines, and a list of every run."""
+"""Each model's best layer under its baselines, the tests between them, and a list of every run."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from probes.metrics.bootstrap import compare
+from probes.core.errors import ProbesError
 from probes.metrics.names import DISPLAY_NAMES, display_name, format_score
-from probes.metrics.statistic import RESAMPLES
-from probes.report.blocks import Cell, Section, Table, score_with_interval
+from probes.report.blocks import Cell, Section, Table, scaled, score_with_interval
 from probes.report.comparison import (
     REFERENCES,
     Group,
-    Series,
-    control_of,
+    applies,
     groups,
+    merit,
+    place_in_order,
     shown,
+    shown_split,
     varying_keys,
 )
-from probes.report.runs import Run, estimate, seed_statistics
+from probes.report.contests import Contest, named_pairs, tags, tests_table
+from probes.report.contrasts import score_cell
+from probes.report.paired import ALPHA
+from probes.report.runs import Run
+from probes.report.selection import require
 
 
 def best_layers_sections(runs: Sequence[Run]) -> Iterator[Section]:
-    for group in groups(runs):
-        has_test = all("test" in run.results.data.units for run in group.runs)
-        split = "test" if has_test else "dev"
-        warnings = [] if has_test else [f"{group.title} has no test split, so its table shows dev."]
-        warnings += [
-            f"{series.name} has no mean at layer {layer}, rank {rank}: its dev score is undefined "
-            f"for seed {', '.join(lost)}."
-            for series in group.series
-            for (layer, rank), seeds in series.cells().items()
-            if (
-                lost := [str(r["seed"]) for r in seeds if r.metric(f"dev/{series.primary}") is None]
+    found, compared = groups(runs), runs[0].options.compare
+    for pair in compared:
+        require("compare", pair, (tag for g in found for row in g.series for tag in tags(row)))
+        if not any(any(named_pairs(group, *pair)) for group in found):
+            raise ProbesError(
+                f"compare: no table has rows for {' and '.join(pair)} that are alike in all else. "
+                "Name two rows of one table in full. Runs on different data cannot be paired."
             )
-        ]
-        blocks = [_table(group, split), *_paired_tests(group, split, warnings)]
-        yield Section(f"Best layers: {group.title}", blocks, warnings)
+    return map(_section, found)
 
 
-def _table(group: Group, split: str) -> Table:
-    metrics = group.metrics() + group.references()
-    best = [series.best() for series in group.series]
-    scores = [{m: estimate(seeds, f"{split}/{m}") for m in metrics} for seeds in best]
-    top = {m: max((e.mean for row in scores if (e := row[m])), default=None) for m in metrics}
+def _section(group: Group) -> Section:
+    options, split = group.runs[0].options, shown_split(group.runs)
+    warnings = [
+        f"{series.name} has no mean at layer {layer}, rank {rank}: its dev score is undefined "
+        f"for seed {', '.join(lost)}."
+        for series in group.series
+        for (layer, rank), seeds in series.cells().items()
+        if (lost := [str(r["seed"]) for r in seeds if r.metric(f"dev/{series.primary}") is None])
+    ]
+    if split != (wanted := options.split or "test"):
+        warnings.append(f"{group.title} has no {wanted} split, so its table shows {split}.")
+    probes = [series for series in group.series if not series.is_baseline] or group.series
+    listed = options.metrics or [series.primary for series in probes]
+    named = dict.fromkeys(pair for names in options.compare for pair in named_pairs(group, *names))
+    contests = [Contest(group, split, metric) for metric in group.metrics() + group.references()]
+    families, winners = [], {}
+    for contest in (contest for contest in contests if contest.metric not in REFERENCES):
+        in_full = contest.metric in listed
+        tests = contest.test(contest.usual_pairs() if in_full else contest.leader_pairs())
+        winners[contest.metric] = contest.winner(tests)
+        if in_full:
+            if options.compare:
+                tests = contest.test([pair for pair in named if {*pair} <= contest.seeds.keys()])
+            families.append((contest, tests))
+            warnings += contest.warnings
+    if named and not any(tests for _, tests in families):
+        warnings.append(f"{group.title}: the rows to compare share no score that can be paired.")
+    blocks = [_table(group, split, contests, winners), *tests_table(families)]
+    return Section(f"Best layers: {group.title}", blocks + _treebanks(group, split), warnings)
+
+
+def _table(
+    group: Group, split: str, contests: Sequence[Contest], winners: dict[str, int | None]
+) -> Table:
     rows = []
-    for series, seeds, row in zip(group.series, best, scores, strict=True):
-        control = control_of(seeds[0])
-        spread = (main := row.get(series.primary)) and main.seed_spread
-        cells: list[str | Cell] = [
-            series.name,
-            str(seeds[0]["layer"]) if control.uses_layer else "",
-            str(seeds[0]["rank"]) if control.reads_model else "",
-            Cell(str(len(seeds)), f"sd {_fine(series.primary, spread)}" if spread else ""),
-        ]
-        for metric, found in row.items():
-            contested = len(scores) > 1 and metric not in REFERENCES
-            leads = contested and found is not None and found.mean == top[metric]
-            cells.append(found.cell(metric, leads) if found else "")
+    for row, series in enumerate(group.series):
+        seeds, scores = series.best(), {each.metric: each.scores.get(row) for each in contests}
+        cells: list[str | Cell] = [series.name]
+        cells += [str(seeds[0][key]) if applies(seeds[0], key) else "" for key in ("layer", "rank")]
+        main = scores.get(series.primary)
+        cells.append(_seeds(len(seeds), series.primary, main.seed_spread if main else None))
+        cells += [e.cell(m, winners.get(m) == row) if e else "" for m, e in scores.items()]
         rows.append(cells)
     picked_by = " or ".join(dict.fromkeys(display_name(s.primary) for s in group.series))
-    caption = (
-        f"{group.title}: {split} scores at the layer and rank with the best dev {picked_by}. "
-        "Scores are means over seeds, with 95% bootstrap intervals; sd is that score's standard "
-        "deviation over seeds."
-    )
+    units = sorted({f"{r.results.data.resampled.get(split, 'sentence')}s" for r in group.runs})
+    caption = [
+        f"{group.title}: {split} scores at the layer and rank with the best dev {picked_by}.",
+        "Scores are means over seeds, and brackets hold that mean's 95% bootstrap interval over "
+        f"{' or '.join(units)}.",
+    ]
+    if any(len(series.best()) > 1 for series in group.series):
+        caption.append(f"sd is the standard deviation over seeds of the row's {picked_by}.")
+    if len(rows) > 1:
+        caption.append(
+            "A score is bold only if it beats every other in its column by a paired test "
+            f"(Holm-corrected p < {ALPHA})."
+        )
+    header = ["", "Layer", "Rank", "Seeds", *(_heading(each.metric) for each in contests)]
+    text = " ".join([*caption, group.describe(split)]).strip()
     baselines = sum(series.is_baseline for series in group.series)
-    header = ["", "Layer", "Rank", "Seeds", *map(display_name, metrics)]
-    return Table(f"table{group.key}", caption, header, rows, rules_before=[baselines])
+    return Table(f"table{group.key}", text, header, rows, rules_before=[baselines])
 
 
-def _fine(metric: str, value: float) -> str:
-    text = format_score(metric, value)
-    return text if float(text) else f"<{text[:-1]}1"
+def _heading(metric: str) -> str:
+    return display_name(metric) + (" (lower is better)" if merit(metric, 1) < 0 else "")
 
 
-def _paired_tests(group: Group, split: str, warnings: list[str]) -> list[Table]:
-    """Each probe against the baseline of its own kind that is strongest on dev."""
-    rows: list[list[str | Cell]] = []
-    resamples = RESAMPLES
-    for series in (series for series in group.series if not series.is_baseline):
-        metric = series.primary
-        rivals = [s for s in group.series if s.is_baseline and _is_rival(s, series)]
-        if not rivals:
-            continue
-        rival = max(rivals, key=lambda baseline: baseline.dev_score(baseline.best()))
-        key, seeds = f"{split}/{metric}", [side.best() for side in (series, rival)]
-        sides = [seed_statistics(side, key) for side in seeds]
-        if undefined := [run for side in seeds for run in side if run.metric(key) is None]:
-            warnings.append(
-                f"{series.name} is not tested against {rival.name}: {key} is undefined for "
-                f"{', '.join(run.folder.name for run in undefined)}."
-            )
-        elif all(sides) and (found := compare(sides[0], sides[1])):
-            resamples = min(resamples, sides[0][0].resamples)
-            gain = score_with_interval(metric, found.difference, found.interval)
-            rows.append(
-                [series.name, rival.name, display_name(metric), gain, f"{found.p_value:.3f}"]
-            )
-    caption = (
-        f"{group.title}: paired bootstrap on {split} against the baseline that is strongest on "
-        "dev. p is two-sided, is not corrected for the number of rows, and cannot be under "
-        f"{2 / (resamples + 1):.3f}."
-    )
-    header = ["", "Against", "Metric", "Difference", "p"]
-    return (
-        [Table(f"paired_tests{group.key}", caption, header, rows, text_columns=3)] if rows else []
-    )
+def _seeds(count: int, metric: str, spread: float | None) -> Cell:
+    if not spread:
+        return Cell(str(count))
+    text = format_score(metric, spread)
+    detail = f"sd {text}" if float(text) else f"sd <{text[:-1]}1"
+    return Cell(str(count), detail, numbers={"": count, "sd": scaled(metric, spread)})
 
 
-def _is_rival(baseline: Series, series: Series) -> bool:
-    first, second = baseline.runs[0], series.runs[0]
-    same_model = not control_of(first).reads_model or first["model"] == second["model"]
-    same_gold = first.results.data.digests == second.results.data.digests
-    return same_model and same_gold and baseline.primary == series.primary
+def _treebanks(group: Group, split: str) -> list[Table]:
+    """Where a split is the mean of several treebanks, each one's score."""
+    parts = [name for name in group.runs[0].splits if name.startswith(f"{split}/")]
+    if len(parts) < 2:
+        return []
+    best = [(series.best(), series.primary) for series in group.series]
+    rows: list[list[str | Cell]] = [
+        [part.removeprefix(f"{split}/"), *(score_cell(seeds, f"{part}/{m}") for seeds, m in best)]
+        for part in parts
+    ]
+    header = ["Treebank", *(f"{s.name} ({display_name(s.primary)})" for s in group.series)]
+    caption = f"{group.title}: each treebank's {split} score, with its 95% bootstrap interval."
+    return [Table(f"by_treebank{group.key}", caption, header, rows)]
 
 
 def all_runs_sections(runs: Sequence[Run]) -> Iterator[Section]:
-    notes = Counter(note for run in runs for note in run.results.notes)
-    if notes:
-        lines = [f"{note} ({count} of {len(runs)} runs)" for note, count in notes.items()]
-        yield Section("Notes from the runs", lines)
-    keys = varying_keys(runs) or ["model", "probe", "layer"]
-    metrics = [m for m in DISPLAY_NAMES if any(r.metric(f"dev/{m}") is not None for r in runs)]
+    keys, split = varying_keys(runs) or ["model", "probe", "layer"], runs[0].options.split or "dev"
+    wanted = runs[0].options.metrics or DISPLAY_NAMES
+    metrics = [m for m in wanted if any(r.metric(f"{split}/{m}") is not None for r in runs)]
+
+    def place(run: Run) -> tuple[list[int], list[tuple[float, str]]]:
+        values = (run[key] for key in keys)
+        ranks = [(v, "") if isinstance(v, int | float) else (0, str(v)) for v in values]
+        return place_in_order(run), ranks
+
+    def score(run: Run, metric: str) -> str | Cell:
+        value = run.metric(f"{split}/{metric}")
+        return "" if value is None else score_with_interval(metric, value, None)
+
     rows = [
         ["" if run[key] is None else shown(run[key]) for key in keys]
-        + ["" if (v := run.metric(f"dev/{m}")) is None else format_score(m, v) for m in metrics]
-        for run in in_order(runs, keys)
+        + [score(run, metric) for metric in metrics]
+        for run in sorted(runs, key=place)
     ]
-    header = [*keys, *map(display_name, metrics)]
-    table = Table(
-        "all_runs", "Dev scores of every run. runs.csv has test too.", header, rows, len(keys)
-    )
+    caption = f"The {split} scores of every run. runs.csv has every split."
+    table = Table("all_runs", caption, [*keys, *map(display_name, metrics)], rows, len(keys))
     yield Section("All runs", [table], folded=True)
-
-
-def in_order(runs: Sequence[Run], keys: Sequence[str]) -> list[Run]:
-    def place(run: Run) -> list[tuple[float, str]]:
-        values = (run[key] for key in keys)
-        return [(v, "") if isinstance(v, int | float) else (0, str(v)) for v in values]
-
-    return sorted(runs, key=place)

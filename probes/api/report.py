@@ -1,0 +1,118 @@
+"""A report from Python: its figures as matplotlib objects, and its tables as DataFrames."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from probes.api.inputs import Place, as_path, public
+from probes.figures.style import drawn
+from probes.report import blocks, build
+from probes.report.formats import table_data
+from probes.report.options import Options
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+log = logging.getLogger(__name__)
+
+Names = str | Sequence[str] | None
+
+
+class Report:
+    """Made by `probes.make_report`. A notebook shows it as the page does.
+
+    Figures and tables go by the names of their files, such as "layer_curves" and "table".
+
+    Attributes:
+        warnings: What could make a comparison wrong, and what was left out.
+    """
+
+    def __init__(self, report: blocks.Report) -> None:
+        self._report, self.warnings = report, report.warnings
+        self._charts = build.by_name(report, blocks.Chart)
+        self._tables = build.by_name(report, blocks.Table)
+
+    def __repr__(self) -> str:
+        return f"<Report with tables {list(self._tables)} and figures {list(self._charts)}>"
+
+    @cached_property
+    def figures(self) -> dict[str, "Figure"]:
+        """Yours to change. `savefig` keeps their fonts, and embeds them as publishers ask."""
+        return {name: drawn(chart.draw, chart.footnote) for name, chart in self._charts.items()}
+
+    @cached_property
+    def tables(self) -> dict[str, "DataFrame"]:
+        """Unrounded, with shares as percentages. Each has its caption in `attrs["caption"]`."""
+        found = {}
+        for name, table in self._tables.items():
+            found[name] = _frame(table_data(table))
+            found[name].attrs["caption"] = table.caption
+        return found
+
+    @cached_property
+    def data(self) -> dict[str, "DataFrame"]:
+        """What each figure draws, as in its CSV."""
+        return {name: _frame(data) for name, data in build.chart_data(self._report).items()}
+
+    @public
+    def save(self, folder: Place) -> Path:
+        """Write what `probes report` does, without your changes to `figures`. Returns the page."""
+        path = as_path(folder, "folder")
+        build.write(self._report, path)
+        return path / "index.html"
+
+    def _repr_html_(self) -> str:
+        return build.page(self._report)
+
+
+def _frame(data: blocks.Data) -> "DataFrame":
+    import pandas
+
+    return pandas.DataFrame(list(data[1]), columns=list(data[0]))
+
+
+@public
+def make_report(
+    folder: Place,
+    *,
+    runs: Mapping[str, Any] | Names = None,
+    metrics: Names = None,
+    split: str | None = None,
+    axis: Names = None,
+    group: Names = None,
+    names: Mapping[str, str] | None = None,
+    order: Names = None,
+    compare: Sequence[str] | Sequence[Sequence[str]] | None = None,
+    out: Place | None = None,
+) -> Report:
+    """The tables and figures of the runs under `folder`, with the options of `probes report`.
+
+    Args:
+        folder: That of a sweep, or any that holds finished runs.
+        runs: Which to show, as {"model": ["gpt2", "bert*"]} or ["layer!=0"].
+        metrics: The columns and figures, in order.
+        split: By default, test in tables and dev in figures. Layers are always picked on dev.
+        axis: What curves run along: "layer", "rank", another swept number, "parameters" or "step".
+        group: The settings that tell lines and rows apart. What else varies gets its own figure.
+        names: Short names for models and probes.
+        order: That of models, probes and baselines.
+        compare: Two models, probes or rows to test against each other, or several such pairs.
+        out: A folder to write the report to. Without it nothing is written.
+
+    Example:
+        >>> report = probes.make_report("runs", metrics="uuas", names={"bert-base": "BERT"})
+        >>> report.figures["layer_curves"].savefig("layers.pdf")
+        >>> report.tables["paired_tests"]
+    """
+    given = {"runs": runs, "metrics": metrics, "split": split, "axis": axis, "group": group}
+    given |= {"names": names, "order": order, "compare": compare}
+    options = Options.parse({key: value for key, value in given.items() if value is not None})
+    report = Report(build.compose(as_path(folder, "folder"), options))
+    for warning in report.warnings:
+        log.warning("%s", warning)
+    if out is not None:
+        report.save(as_path(out, "out"))
+    return report
