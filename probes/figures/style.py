@@ -124,7 +124,7 @@ def text_width(text: str, points: float) -> float:
     from matplotlib.backends.backend_agg import RendererAgg
     from matplotlib.font_manager import FontProperties
 
-    font, dpi = FontProperties(_style()["font.family"], size=points), 300
+    font, dpi = FontProperties(family=_style()["font.family"], size=points), 300
     measure = RendererAgg(1, 1, dpi).get_text_width_height_descent
     return float(max(measure(line, font, False)[0] for line in text.split("\n"))) / dpi
 

@@ -21,7 +21,7 @@ from probes.report import formats
 from probes.report.blocks import Chart, Data, Report, Section, Table, as_cell
 from probes.report.breakdowns import breakdowns_sections
 from probes.report.caveats import caveats_sections
-from probes.report.comparison import applies
+from probes.report.comparison import applies, place_in_order
 from probes.report.contrasts import decoders_sections, scores_section, selectivity_sections
 from probes.report.curves import curves_sections
 from probes.report.emergence import emergence_sections
@@ -95,7 +95,8 @@ def _about(runs: Sequence[Run], total: int) -> Iterator[str]:
     chosen = " ".join(f"{key}={','.join(values)}" for key, values in runs[0].options.runs.items())
     yield f"{len(runs)} of {total} runs ({chosen})." if chosen else f"Runs: {total}."
     for key in ("model", "probe", "dataset"):
-        pairs = ((str(r[key]), str(r.results.run[key])) for r in runs if applies(r, key))
+        own = sorted(runs, key=lambda run: (place_in_order(run, key), run[key]))
+        pairs = ((str(r[key]), str(r.results.run[key])) for r in own if applies(r, key))
         names = [*dict.fromkeys(a if a.startswith(b) else f"{a} ({b})" for a, b in pairs)]
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         if names:

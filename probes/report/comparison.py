@@ -39,7 +39,7 @@ def applies(run: Run, key: str) -> bool:
     """Whether a setting bears on a run's scores, as `model` does not on control=linear."""
     group = key.partition(".")[0]
     if group in ("model", "precision"):
-        return control_of(run).reads_model
+        return control_of(run).reads_model and _kind(run, "control") != "gold_tags"
     if group in ("probe", "rank", "seed", "recipe"):
         return _kind(run, "control") != "linear"  # nothing is trained
     return group != "layer" or control_of(run).uses_layer

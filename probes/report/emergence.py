@@ -84,6 +84,9 @@ def _section(family: str, stages: dict[Run, Stage], suffix: str) -> Section | No
     title = "/".join(PurePath(family).parts[-2:])
     footnote = f"{title}, {', '.join(sorted({run['dataset'] for run in samples}))}"
     looks = [plot.solid(index, index) for index in range(len(curves))]
+    for look, run in zip(looks, samples, strict=True):
+        if run["control"] != "none":
+            look |= {"linestyle": plot.look_of(run)["linestyle"], "markerfacecolor": "white"}
     if len(curves) == 1:
         looks = [plot.look_of(samples[0])]
     chart = _chart(f"emergence{suffix}", curves, looks, axis, footnote)

@@ -12,7 +12,7 @@ from probes.report.comparison import varying_keys
 from probes.report.runs import Run
 
 _LEADING_COLUMNS = ("model", "layer", "probe", "rank", "seed", "dataset", "target", "control")
-_LONG_TEXT, _MOST_ROWS = 40, 36  # a longer text is wrapped, and a longer table continued
+_MOST_LINES = 36  # a longer table is continued in another float
 # pdfLaTeX stops at a character that it does not know, so it gets the code point in its place.
 _ANY_CHARACTER = (
     r"% Other scripts need XeLaTeX or LuaLaTeX and a font (for CJK: \usepackage{xeCJK}).",
@@ -47,7 +47,7 @@ def _latex_text(text: str) -> str:
     """A long name may break after a separator, or anywhere if it has none."""
 
     def breakable(word: str) -> str:
-        pieces = re.findall(r".{1,20}?(?:[-/_]|$)|.{1,8}", word) if len(word) > 24 else [word]
+        pieces = re.findall(r".{1,12}?(?:[-/_]|$)|.{1,4}", word) if len(word) > 24 else [word]
         return r"\allowbreak{}".join(map(latex_text, pieces))
 
     words = " ".join(map(breakable, text.split()))
@@ -57,28 +57,33 @@ def _latex_text(text: str) -> str:
 
 def latex(table: Table) -> str:
     """One float, or several if it is long, shrunk only if it would not fit the page."""
+    # In characters, of about half an em. Longer texts are wrapped.
+    texts, numbers = table.text_columns, len(table.header) - table.text_columns
+    widths = [44 if texts == 1 else 30] * texts + [16] * numbers
 
     def line(cells: Sequence[str | Cell]) -> str:
-        return " & ".join(_row(cells, _latex_text, r"\textbf{%s}", r"{\scriptsize %s}")) + r" \\"
+        written = _row(cells, _latex_text, r"\textbf{%s}", r"{\scriptsize %s}")
+        for index, (cell, width) in enumerate(zip(cells, widths, strict=False)):
+            if len(as_cell(cell).text) > width:
+                side = r"\raggedright" if index < texts else r"\raggedleft"
+                written[index] = rf"\parbox[t]{{{width // 2}em}}{{{side} {written[index]}\strut}}"
+        return " & ".join(written) + r" \\"
 
-    columns = ""
-    for index, cells in enumerate(zip(table.header, *table.rows, strict=False)):
-        side, other = ("l", "right") if index < table.text_columns else ("r", "left")
-        longest = max(len(as_cell(cell).text) for cell in cells)
-        width = 15 if side == "l" else 8
-        wrapped = rf">{{\ragged{other}\arraybackslash}}p{{{width}em}}"
-        columns += wrapped if longest > _LONG_TEXT * width / 15 else side
+    floats: dict[int, list[str]] = {0: []}
+    used = 0
+    for index, row in enumerate(table.rows):
+        body = floats.setdefault(used // _MOST_LINES, [])
+        body += [r"\midrule"] * (not body or index in table.rules_before) + [line(row)]
+        used += 1 + max(len(as_cell(c).text) // w for c, w in zip(row, widths, strict=False))
     lines = []
-    for start in range(0, len(table.rows) or 1, _MOST_ROWS):
+    for number, body in floats.items():
         lines += [r"\begin{table*}", r"\centering"]
         lines += [r"\begin{adjustbox}{max width=\textwidth, max totalheight=.8\textheight}"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(table.header)]
-        for index, row in enumerate(table.rows[start : start + _MOST_ROWS], start):
-            lines += [r"\midrule"] * (index in (start, *table.rules_before)) + [line(row)]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"]
-        caption = "Continued." if start else _latex_text(table.caption)
+        lines += [rf"\begin{{tabular}}{{{'l' * texts}{'r' * numbers}}}", r"\toprule"]
+        lines += [line(table.header), *body, r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"]
+        caption = "Continued." if number else _latex_text(table.caption)
         lines += [rf"\caption{{{caption}}}", r"\end{table*}"]
-    needs = [r"% \usepackage[T1]{fontenc} \usepackage{array,booktabs,adjustbox}"]
+    needs = [r"% \usepackage[T1]{fontenc} \usepackage{booktabs,adjustbox}"]
     needs += _ANY_CHARACTER if any(r"\anychar" in text for text in lines) else ()
     return "\n".join([*needs, *lines, ""])
 

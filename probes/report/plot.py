@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 SMALL, NORMAL = 7, 8  # points
 GREY = "#555555"
-_DASHES = ((1, 1.3), (4, 2), (5, 1.5, 1, 1.5), (9, 2), (4, 1.3, 1, 1.3, 1, 1.3), (1, 3.5), (2.5, 4))
+_DASHES = (  # one for each control, and the last for a plugin's
+    *((1, 1.3), (4, 2), (5, 1.5, 1, 1.5), (9, 2), (4, 1.3, 1, 1.3, 1, 1.3), (1, 3.5), (2.5, 4)),
+    *((2, 1, 2, 5), (1, 1.3, 1, 5), (7, 5)),
+)
 _STROKES = "x+1234"
 _HANDLE = 0.55  # inches that a legend takes beside a label
 

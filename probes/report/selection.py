@@ -110,10 +110,13 @@ def _filter(
         )
     unmatched = (value for value in values if not any(matches(run, value) for run in runs))
     require(f"runs, {key}", unmatched, (text for run in runs for text in texts(run)))
-    passing = {run for run in kept if any(matches(run, value) for value in values) != negated}
+    judged = [run for run in kept if applies(run, key)] or kept
+    passing = {run for run in judged if any(matches(run, value) for value in values) != negated}
     if not passing:
         raise ProbesError(f"runs: no run is left after {condition}={','.join(values)}. Remove it.")
-    return [run for run in kept if run in passing or not applies(run, key)]
+    corpora = {run.results.data.corpus for run in passing}
+    spared = {run for run in kept if not applies(run, key) and run.results.data.corpus in corpora}
+    return [run for run in kept if run in passing or run in spared]
 
 
 def _check(runs: Sequence[Run], options: Options) -> None:

@@ -22,6 +22,8 @@ from probes.report.paired import ALPHA
 from probes.report.runs import Run
 from probes.report.selection import require
 
+_MOST_UNFOLDED = 16  # rows of tests
+
 
 def best_layers_sections(runs: Sequence[Run]) -> Iterator[Section]:
     found, compared = groups(runs), runs[0].options.compare
@@ -32,10 +34,10 @@ def best_layers_sections(runs: Sequence[Run]) -> Iterator[Section]:
                 f"compare: no table has rows for {' and '.join(pair)} that are alike in all else. "
                 "Name two rows of one table in full. Runs on different data cannot be paired."
             )
-    return map(_section, found)
+    return (section for group in found for section in _sections(group))
 
 
-def _section(group: Group) -> Section:
+def _sections(group: Group) -> Iterator[Section]:
     options, split = group.runs[0].options, shown_split(group.runs)
     warnings = [
         f"{series.name} has no mean at layer {layer}, rank {rank}: its dev score is undefined "
@@ -62,8 +64,11 @@ def _section(group: Group) -> Section:
             warnings += contest.warnings
     if named and not any(tests for _, tests in families):
         warnings.append(f"{group.title}: the rows to compare share no score that can be paired.")
-    blocks = [_table(group, split, contests, winners), *tests_table(families)]
-    return Section(f"Best layers: {group.title}", blocks + _treebanks(group, split), warnings)
+    blocks = [_table(group, split, contests, winners), *_treebanks(group, split)]
+    yield Section(f"Best layers: {group.title}", blocks, warnings)
+    for table in tests_table(families):
+        long = len(table.rows) > _MOST_UNFOLDED and not options.compare
+        yield Section(f"Paired tests: {group.title}", [table], folded=long)
 
 
 def _table(

@@ -4,6 +4,7 @@ from probes.figures.style import render
 from probes.report.blocks import Chart, Table
 from probes.report.emergence import emergence_sections
 from probes.report.models import model_size_sections, targets_sections
+from probes.report.options import Options
 from probes.report.runs import Run
 from probes.report.training_axis import Stage, stage_of
 from probes.runs.results import Results
@@ -11,6 +12,7 @@ from tests.metrics.test_emergence import STEPS, logistic
 
 
 def make_run(folder, target, dev, test=None, layer=1, control="none", size=None, **model):
+    axis = ["parameters"] if size else []
     model = {"name": "org/lm", "revision": None, "pooling": "mean"} | model
     metric, test = "uuas" if target == "dependency" else "spearman", dev if test is None else test
     names = {"model": model["name"], "target": target, "control": control, "layer": layer}
@@ -26,7 +28,7 @@ def make_run(folder, target, dev, test=None, layer=1, control="none", size=None,
         "weights": model,
         "parameters": size,
     }
-    return Run(folder / "run", Results(**results))
+    return Run(folder / "run", Results(**results), options=Options(axis=axis))
 
 
 def checkpoints(folder, target, scores):
@@ -96,17 +98,19 @@ def test_size_takes_each_models_last_checkpoint(tmp_path):
         make_run(tmp_path, "wordnet", 0.2, size=70e6, revision="step9"),
     ]
     (section,) = model_size_sections(runs)
-    found = [(row[3], row[5].text) for row in block(section, Table).rows]
+    found = [(row[3].text, row[5].text) for row in block(section, Table).rows]
     assert found == [("70M", "0.200"), ("410M", "0.300")]
     assert render(block(section, Chart).draw)["png"]
-    assert model_size_sections(runs[1:]) == emergence_sections(runs[:2]) == []
+    assert "no curve along parameters" in model_size_sections(runs[1:])[0].warnings[0]
+    assert emergence_sections(runs[:2]) == []
 
 
 def test_targets_share_a_chart_with_their_controls(tmp_path):
     names = ("phonemes", "wordnet", "dependency")
     runs = [make_run(tmp_path, name, n / 10, layer=n) for name in names for n in range(3)]
     runs.append(make_run(tmp_path, "phonemes", 0.05, layer=0, control="log_mel"))
-    together, _, phonemes, _ = block(targets_sections(runs)[0], Chart).draw().axes
-    assert [line.get_label() for line in together.lines] == sorted(names)
-    assert list(phonemes.lines[-1].get_ydata()) == [0.05, 0.05]
+    panels = block(targets_sections(runs)[0], Chart).draw().axes
+    assert [axes.get_title("left") for axes in panels] == sorted(names)
+    assert list(panels[0].lines[0].get_ydata()) == [0, 10, 20]
+    assert set(panels[1].lines[-1].get_ydata()) == {0.05}
     assert targets_sections(runs[:3]) == []
