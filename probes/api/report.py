@@ -107,7 +107,13 @@ def make_report(
         >>> report.figures["layer_curves"].savefig("layers.pdf")
         >>> report.tables["paired_tests"]
     """
-    given = {"runs": runs, "metrics": metrics, "split": split, "axis": axis, "group": group}
+    given: dict[str, Any] = {
+        "runs": runs,
+        "metrics": metrics,
+        "split": split,
+        "axis": axis,
+        "group": group,
+    }
     given |= {"names": names, "order": order, "compare": compare}
     options = Options.parse({key: value for key, value in given.items() if value is not None})
     report = Report(build.compose(as_path(folder, "folder"), options))

@@ -31,8 +31,8 @@ Words = dict[str, np.ndarray]
 def breakdowns_sections(runs: Sequence[Run]) -> Iterator[Section]:
     tables: list[Table] = []
     for group in groups(runs):
-        if group.runs[0]["dataset.hold_out"] and not runs[0].options.split:
-            continue  # its dev is not the treebank in question
+        if group.runs[0]["dataset.hold_out"]:
+            continue  # its per-word files mix the held-out treebank with the others
         blocks = list(_blocks(group))
         tables += [block for block in blocks if isinstance(block, Table)]
         if charts := [block for block in blocks if isinstance(block, Chart)]:
@@ -109,14 +109,19 @@ def _show(
     if bare:
         whose = "These runs" if len(bare) == len(found) else f"The runs of {'; '.join(bare)}"
         caption += f" {whose} store too little for intervals."
+    if any(name.startswith(f"{split}/") for name in group.runs[0].splits):
+        caption += " The words of all treebanks are pooled."
     if left := len(group.series) - len(_leaders(group)):
         caption += f" Weaker rows of the table that are left out: {left}."
     most = len(places) if ordered else min(MOST_STRATA, MOST_POINTS // len(found))
     cut = f" The {most} commonest of {len(places)} are drawn." if most < len(places) else ""
     yield replace(figure(places[:most], caption + cut), data=figure(places, caption).data)
     rows: list[list[str | Cell]] = [
-        [labels[s], f"{counts[s]:,.0f}"]
-        + [strata[s][0].cell(metric) if s in strata else "" for _, strata in found]
+        [
+            labels[s],
+            f"{counts[s]:,.0f}",
+            *(own[s][0].cell(metric) if s in own else "" for _, own in found),
+        ]
         for s in places
     ]
     yield Table(name, caption, [words.capitalize(), "Count", *(s.name for s, _ in found)], rows)

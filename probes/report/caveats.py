@@ -48,7 +48,7 @@ def _data_table(runs: Sequence[Run]) -> Iterator[Table]:
 
     def facts(run: Run) -> tuple[str, ...]:
         held_out = f", held out: {run['dataset.hold_out']}" if run["dataset.hold_out"] else ""
-        counts = (run.results.counts.get(f"{s}/sentences") for s in ("train", "dev", "test"))
+        counts = map(run.sentences, ("train", "dev", "test"))
         return (
             *(f"{run['dataset']}{held_out}", run["target"], run.provenance),
             *(str(run.results.conventions.get(name, "")) for name in conventions),

@@ -147,7 +147,7 @@ class Group:
     def describe(self, split: str) -> str:
         """What a score on this split rests on, for a caption."""
         run = self.runs[0]
-        count = run.results.counts.get(f"{split}/sentences")
+        count = run.sentences(split)
         facts = [f"{count:,} {split} sentences"] if count else []
         facts += [f"dataset.limit={run['dataset.limit']}"] if run["dataset.limit"] else []
         facts += [f"{name}={value}" for name, value in run.results.conventions.items()]

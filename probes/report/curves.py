@@ -57,6 +57,8 @@ def _charts(group: Group, key: str) -> Iterator[Chart | str]:
         setting = "".join(f", {a} {min(values)}" for a, values in fixed.items() if a not in named)
         held = {k for c in swept for k, v in c.run.results.metrics.items() if v is not None}
         metrics = [metric for metric in group.metrics() if f"{split}/{metric}" in held]
+        if not group.runs[0].options.metrics:
+            metrics.sort(key=lambda metric: metric not in {c.series.primary for c in swept})
         for metric in metrics:
             lines = [_line(curve, f"{split}/{metric}", key, named) for curve in part + own]
             if level := estimate([swept[0].run], f"{split}/right_branching_{metric}"):

@@ -102,7 +102,10 @@ def model_size_sections(runs: Sequence[Run]) -> list[Section]:
         key, lines = reported_key(points[0].runs[0]), []
         for best in points:
             run, size = best.runs[0], _size(best)
-            facts = [Cell(format_amount(size), numbers={"": size}), str(best.layer)]
+            facts: list[str | Cell] = [
+                Cell(format_amount(size), numbers={"": size}),
+                str(best.layer),
+            ]
             score = best.score.cell(headline(best.runs))
             rows.append([name, _model(run), measure(reported_key(run)), *facts, score])
             look = look_of(run.with_names(control="none")) | {"linestyle": ""}

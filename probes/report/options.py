@@ -57,12 +57,12 @@ Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 class Options(Settings):
     """docs/report.md describes each. A key of `runs` that ends in "!" lists values to leave out."""
 
-    runs: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_conditions)] = Field({})
+    runs: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_conditions)] = Field(default={})
     metrics: Words = ()
     split: str | None = None
     axis: Words = ()
     group: Words = ()
-    names: Annotated[dict[str, str], BeforeValidator(_names)] = Field({})
+    names: Annotated[dict[str, str], BeforeValidator(_names)] = Field(default={})
     order: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     compare: Annotated[tuple[tuple[str, str], ...], BeforeValidator(_rivals)] = ()
 

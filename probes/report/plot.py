@@ -150,22 +150,23 @@ def _draw_line(axes: "Axes", axis: Axis, panel: Panel, line: Line, index: int) -
         return
     key, shift = panel.key, (index + 0.5) / len(panel.lines) - 0.5
     mean, low, high = np.array([_numbers(key, each, np.nan) for each in line.points.values()]).T
-    look = {"linewidth": 1.1, "markersize": 3.4, "markeredgewidth": 0.8} | line.look
-    bars = {"color": look["color"], "linewidth": 0.7}
+    look: Look = {"linewidth": 1.1, "markersize": 3.4, "markeredgewidth": 0.8} | line.look
+    bars: Look = {"color": look["color"], "linewidth": 0.7}
     places: Any = list(line.points)
     if axis.counts:
         room = 0.5 if axis.ordered else 0.8
         places = [list(axis.counts).index(place) + room * shift for place in places]
     if places == [None]:
-        marks = {"markevery": [1, 2], "transform": axes.get_yaxis_transform()}
+        marks: Look = {"markevery": [1, 2], "transform": axes.get_yaxis_transform()}
         axes.plot([0, 0.25, 0.75, 1], [mean[0]] * 4, label=line.name, scalex=False, **look | marks)
     elif not axis.ordered:
         if look["linestyle"] != "-":  # with no line to break, a baseline's marker is thin strokes
             look |= {"marker": _STROKES[index % len(_STROKES)], "markersize": 4.5}
-        axes.plot(mean, places, label=line.name, **look | {"linestyle": ""})
+        look["linestyle"] = ""
+        axes.plot(mean, places, label=line.name, **look)
         axes.hlines(places, low, high, **bars)
     else:
-        lone = {"marker": "x"} if len(places) == 1 else {}
+        lone: Look = {"marker": "x"} if len(places) == 1 else {}
         axes.plot(places, mean, label=line.name, **lone | look)
         if axis.counts or lone:
             axes.vlines(places, low, high, **bars)
@@ -192,7 +193,7 @@ def _label_axis(axes: "Axes", axis: Axis, places: list[Any]) -> None:
     axes.set_xlabel(name, fontsize=NORMAL)
     positive = [place for place in places if place > 0]
     if axis.log and positive:
-        zero = {"linthresh": positive[0], "linscale": 0.6} if places[0] <= 0 else {}
+        zero: Look = {"linthresh": positive[0], "linscale": 0.6} if places[0] <= 0 else {}
         axes.set_xscale("symlog" if zero else "log", **zero)
     labels = [f"{place:g}" for place in places]
     if (axis.log and positive and sum(len(label) + 1 for label in labels) > 30) or places[-1] > 1e5:

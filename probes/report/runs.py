@@ -60,6 +60,13 @@ class Run:
         """Those that were scored. One treebank of several is a split such as "test/NAME"."""
         return list(dict.fromkeys(key.rpartition("/")[0] for key in self.results.metrics))
 
+    def sentences(self, split: str) -> int | None:
+        """How many its scores rest on. With a treebank held out, that is not the whole split."""
+        held_out = self["dataset.hold_out"]
+        part = f"test/{held_out}" if held_out and split == "test" else split
+        scored = self.results.data.units.get(part) if "/" in part else None
+        return scored or self.results.counts.get(f"{split}/sentences")
+
     def metric(self, key: str) -> float | None:
         return self.results.metrics.get(key)
 

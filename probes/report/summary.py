@@ -118,7 +118,7 @@ def _seeds(count: int, metric: str, spread: float | None) -> Cell:
 def _treebanks(group: Group, split: str) -> list[Table]:
     """Where a split is the mean of several treebanks, each one's score."""
     parts = [name for name in group.runs[0].splits if name.startswith(f"{split}/")]
-    if len(parts) < 2:
+    if len(parts) < 2 or group.runs[0]["dataset.hold_out"]:
         return []
     best = [(series.best(), series.primary) for series in group.series]
     rows: list[list[str | Cell]] = [
@@ -145,8 +145,10 @@ def all_runs_sections(runs: Sequence[Run]) -> Iterator[Section]:
         return "" if value is None else score_with_interval(metric, value, None)
 
     rows = [
-        ["" if run[key] is None else shown(run[key]) for key in keys]
-        + [score(run, metric) for metric in metrics]
+        [
+            *("" if run[key] is None else shown(run[key]) for key in keys),
+            *(score(run, metric) for metric in metrics),
+        ]
         for run in sorted(runs, key=place)
     ]
     caption = f"The {split} scores of every run. runs.csv has every split."

@@ -143,10 +143,11 @@ def test_treebanks_and_held_out_ones(tmp_path):
     for seed in (0, 1):
         plant(tmp_path, {"uuas": 0.5}, splits=splits, seed=seed, dataset="treebanks")
     for name in ("en", "fi"):
-        plant(tmp_path, {"uuas": 0.5}, dataset="treebanks", dataset__hold_out=name)
+        plant(tmp_path, {"uuas": 0.5}, splits=splits, dataset="treebanks", dataset__hold_out=name)
     report, runs = probes.make_report(tmp_path), probes.read_runs(tmp_path)
     assert report.warnings == []
     assert "held out: fi" in report.tables["table_3"].attrs["caption"]
+    assert [name for name in report.tables if "treebank" in name] == ["by_treebank_1"]
     each = report.tables["by_treebank_1"].set_index("Treebank")["lm (UUAS)"]
-    assert each["fi"] == pytest.approx(100 * runs["test/fi/uuas"].mean())
+    assert each["fi"] == pytest.approx(100 * runs["test/fi/uuas"][:2].mean())
     assert probes.make_report(tmp_path, split="test/fi").tables["table_1"].UUAS[0] == each["fi"]

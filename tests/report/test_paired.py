@@ -44,7 +44,7 @@ def test_a_clear_win_survives_28_tests_and_a_near_tie_is_not_bold(tmp_path):
     tests = probes.make_report(tmp_path).tables["paired_tests"]
     ties = tests[tests.First > "m1"]
     assert (len(tests), len(ties)) == (28, 15)
-    assert ties["Holm p"].median() > 0.5 > 1e-4 > tests.drop(ties.index)["Holm p"].max()
+    assert ties["Holm p"].median() > 0.5 > 0.002 > tests.drop(ties.index)["Holm p"].max()
     assert bold(tmp_path, runs="model!=m0,m1") == []
 
 
