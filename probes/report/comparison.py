@@ -8,7 +8,7 @@ from typing import Any
 
 from probes.controls import Control
 from probes.core.kinds import KINDS, find
-from probes.metrics.names import DISPLAY_NAMES
+from probes.metrics.names import DISPLAY_NAMES, lower_is_better
 from probes.report.runs import Estimate, Run, estimate, group_by, mean_score, same_except
 from probes.runs.results import PROVENANCE_NOTES
 
@@ -20,18 +20,13 @@ _MINOR = {"loss", "type_acc_balanced", "tree_uas"} | {
     f"{kind}_{part}" for kind in ("parseval", "labelled") for part in ("precision", "recall")
 }
 HEADLINES = ("edge_f1", "uuas", "parseval_f1", "labelled_f1", "spearman", "accuracy", "nspr")
-_LOWER_IS_BETTER = ("loss", "bits", "codelength_bits", "nll")
 
 _NOT_IN_NAMES = ("model", "layer", "seed", "control", "decoder")
 
 
-def _kind(run: Run, group: str) -> str:
-    return str(run.results.config.get(group, {}).get("kind", run[group]))
-
-
 def control_of(run: Run) -> type[Control]:
     """The class of a run's control. Of a plugin's nothing is known, as its code is not loaded."""
-    kind = _kind(run, "control")
+    kind = run.kind("control")
     return find("control", kind) if kind in KINDS["control"] else Control
 
 
@@ -39,15 +34,15 @@ def applies(run: Run, key: str) -> bool:
     """Whether a setting bears on a run's scores, as `model` does not on control=linear."""
     group = key.partition(".")[0]
     if group in ("model", "precision"):
-        return control_of(run).reads_model and _kind(run, "control") != "gold_tags"
+        return control_of(run).reads_model and run.kind("control") != "gold_tags"
     if group in ("probe", "rank", "seed", "recipe"):
-        return _kind(run, "control") != "linear"  # nothing is trained
+        return run.kind("control") != "linear"  # nothing is trained
     return group != "layer" or control_of(run).uses_layer
 
 
 def merit(metric: str, score: float | None) -> float:
     """Higher is better."""
-    return float("-inf") if score is None else -score if metric in _LOWER_IS_BETTER else score
+    return float("-inf") if score is None else -score if lower_is_better(metric) else score
 
 
 def place_in_order(run: Run, *keys: str) -> list[int]:
@@ -60,9 +55,9 @@ def headline(runs: Sequence[Run]) -> str:
     """The metric that picks their best layer and rank: the usual one, unless it is not shown."""
     run = runs[0]
     own = {
-        "tree_las": _kind(run, "probe") == "offset",
+        "tree_las": run.kind("probe") == "offset",
         "las": run["probe.angular_weight"] is not None,
-        "spearman": _kind(run, "target") == "matrix",
+        "spearman": run.kind("target") == "matrix",
     }
 
     def defined(metrics: Iterable[str]) -> list[str]:
@@ -193,7 +188,9 @@ def _title(run: Run, samples: Sequence[Run]) -> str:
 
     title, twins = plain(run), [other for other in samples if plain(other) == plain(run)]
     if len(twins) > 1:
-        title += f" ({_tell_apart(run, twins) or f'group {samples.index(run) + 1}'})"
+        own_probe = sum(other["probe"] == run["probe"] for other in twins) == 1
+        number = f"group {samples.index(run) + 1}" + f", with {run['probe']}" * own_probe
+        title += f" ({_tell_apart(run, twins) or number})"
     return title if run.provenance == "gold" else f"{title} ({run.provenance} data)"
 
 

@@ -60,6 +60,10 @@ class Run:
         """Those that were scored. One treebank of several is a split such as "test/NAME"."""
         return list(dict.fromkeys(key.rpartition("/")[0] for key in self.results.metrics))
 
+    def kind(self, group: str) -> str:
+        """What a part is, whatever it is labelled."""
+        return str(self.results.config.get(group, {}).get("kind", self[group]))
+
     def sentences(self, split: str) -> int | None:
         """How many its scores rest on. With a treebank held out, that is not the whole split."""
         held_out = self["dataset.hold_out"]
@@ -133,7 +137,8 @@ def _mark_versions(runs: list[Run]) -> list[Run]:
     def files(run: Run) -> str:
         return digest([run.results.data.inputs or {}, run.results.origin.inputs or {}])
 
-    read = [run for run in runs if run.results.weights]
+    # The inputs of gold_tags are the corpus's tags, and no version of the model's vectors.
+    read = [run for run in runs if run.results.weights and run.kind("control") != "gold_tags"]
     by_model = group_by(read, lambda run: (model(run), run["control"])).values()
     edited = {model(some[0]) for some in by_model if len(set(map(weights, some))) > 1}
     marks = {run: weights(run)[:6] for run in read if model(run) in edited}

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from probes.core.errors import ProbesError
-from probes.metrics.names import DISPLAY_NAMES, display_name, format_score
+from probes.metrics.names import DISPLAY_NAMES, display_name, format_score, lower_is_better
 from probes.report.blocks import Cell, Section, Table, scaled, score_with_interval
 from probes.report.comparison import (
     REFERENCES,
     Group,
     applies,
     groups,
-    merit,
     place_in_order,
     shown,
     shown_split,
@@ -104,7 +103,7 @@ def _table(
 
 
 def _heading(metric: str) -> str:
-    return display_name(metric) + (" (lower is better)" if merit(metric, 1) < 0 else "")
+    return display_name(metric) + (" (lower is better)" if lower_is_better(metric) else "")
 
 
 def _seeds(count: int, metric: str, spread: float | None) -> Cell:

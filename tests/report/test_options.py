@@ -151,3 +151,12 @@ def test_treebanks_and_held_out_ones(tmp_path):
     each = report.tables["by_treebank_1"].set_index("Treebank")["lm (UUAS)"]
     assert each["fi"] == pytest.approx(100 * runs["test/fi/uuas"][:2].mean())
     assert probes.make_report(tmp_path, split="test/fi").tables["table_1"].UUAS[0] == each["fi"]
+
+
+def test_gold_tags_is_shown_once_and_is_no_version_of_the_model(cli, quick):
+    sweep = ["train", "-m", *quick, *DEMO, "probe=offset", "sweep.report=false"]
+    folder = cli(*sweep, "model.pooling=mean,last", "control=none,gold_tags", "seed=0,1").folder
+    report = probes.make_report(folder)
+    assert report.warnings == []
+    rows = report.tables["table"][["name", "Seeds"]].values.tolist()
+    assert (rows[0], len(rows)) == (["gold_tags", 2], 3)
