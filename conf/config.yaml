@@ -31,6 +31,8 @@ sweep:
   evaluations: []
   max_stored_checkpoints: 4
   report: true
+  report_options:  # those of `probes report`
+    {runs: [], metrics: [], split: null, axis: [], group: [], names: [], order: [], compare: []}
 
 hydra:
   sweep:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from probes.api.arrays import fit, principal_angles
     from probes.api.pipeline import evaluate, extract, read, read_runs, sweep, train
+    from probes.api.report import Report, make_report
     from probes.api.run import Run
     from probes.api.trained import TrainedProbe, load
     from probes.api.tree import Tree
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "ProbesError",
+    "Report",
     "Run",
     "TrainedProbe",
     "Tree",
@@ -25,6 +27,7 @@ __all__ = [
     "extract",
     "fit",
     "load",
+    "make_report",
     "principal_angles",
     "read",
     "read_runs",
@@ -36,6 +39,7 @@ _HOMES = {
     "probes.core.errors": ("ProbesError",),
     "probes.api.arrays": ("fit", "principal_angles"),
     "probes.api.pipeline": ("evaluate", "extract", "read", "read_runs", "sweep", "train"),
+    "probes.api.report": ("Report", "make_report"),
     "probes.api.run": ("Run",),
     "probes.api.trained": ("TrainedProbe", "load"),
     "probes.api.tree": ("Tree",),

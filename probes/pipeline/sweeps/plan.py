@@ -30,6 +30,7 @@ class SweepSettings(Settings):
     evaluations: tuple[FollowUp, ...] = ()
     max_stored_checkpoints: Positive = 4
     report: bool = True
+    report_options: dict[str, Any] | None = None
 
 
 def slug(text: str) -> str:

@@ -28,6 +28,7 @@ from probes.pipeline.sweeps.plan import (
     slug,
 )
 from probes.report.build import Report, build_report
+from probes.report.options import Options
 from probes.runs.results import check_writable
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ def sweep(
         axes = grids.axes(overrides).items()
         master = composer.with_hydra([o for key, (o, *_) in axes if key.startswith(_WHOLE_SWEEP)])
         settings = SweepSettings.parse(OmegaConf.to_container(master.sweep, resolve=True), "sweep.")  # type: ignore[arg-type]
+        options = Options.parse(settings.report_options or {}, "sweep.report_options.")
         if not master.hydra.sweeper._target_.endswith(".BasicSweeper"):
             raise ProbesError("Only Hydra's basic sweeper is supported. Remove hydra/sweeper.")
         params = [f"{key}={value}" for key, value in (master.hydra.sweeper.params or {}).items()]
@@ -73,7 +75,10 @@ def sweep(
     finally:
         shared_memo.cache_clear()
     if settings.report and any(folder.glob("*/results.json")):
-        show(build_report(folder))
+        try:
+            show(build_report(folder, options=options))
+        except ProbesError as error:  # an option may name runs that failed
+            plan.failures["the report"] = str(error)
     if plan.failures:
         listed = "".join(f"\n  {title}: {problem}" for title, problem in plan.failures.items())
         raise ProbesError(
