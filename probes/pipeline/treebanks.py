@@ -46,6 +46,7 @@ def _average(scored: Scored, split: Split, names: Collection[str]) -> None:
     units = range(scored.units) if scored.sentences is None else scored.sentences
     homes = [split.sentences[index].treebank for index in units]
     kept = np.isin(homes, list(names))
+    scored.counts["averaged_sentences"] = sum(each.treebank in names for each in split.sentences)
     scored.breakdowns = {key: tally.among(kept) for key, tally in scored.breakdowns.items()}
     for key, score in list(scored.metrics.items()):
         if not isinstance(score, Tally):

@@ -65,8 +65,11 @@ class Report:
     runs: Data  # runs.csv
 
     def headline_tables(self) -> list[Table]:
-        blocks = (block for section in self.sections for block in section.blocks)
-        return [b for b in blocks if isinstance(b, Table) and re.fullmatch(r"table(_\d+)?", b.name)]
+        """For the terminal. One transfer matrix says more than a table for each of its rows."""
+        tables = [b for section in self.sections for b in section.blocks if isinstance(b, Table)]
+        best = [table for table in tables if re.fullmatch(r"table(_\d+)?", table.name)]
+        matrices = [table for table in tables if table.name.startswith("transfer_")]
+        return matrices if 0 < len(matrices) < len(best) else best
 
 
 def as_cell(value: str | Cell) -> Cell:

@@ -31,8 +31,9 @@ Words = dict[str, np.ndarray]
 def breakdowns_sections(runs: Sequence[Run]) -> Iterator[Section]:
     tables: list[Table] = []
     for group in groups(runs):
-        if group.runs[0]["dataset.hold_out"]:
-            continue  # its per-word files mix the held-out treebank with the others
+        run, split = group.runs[0], shown_split(group.runs, "dev")
+        if run.sentences(split) != run.results.counts.get(f"{split}/sentences"):
+            continue  # its per-word file has other treebanks too
         blocks = list(_blocks(group))
         tables += [block for block in blocks if isinstance(block, Table)]
         if charts := [block for block in blocks if isinstance(block, Chart)]:

@@ -88,10 +88,12 @@ def _mismatches(runs: Sequence[Run]) -> Iterator[str]:
 
     def source(run: Run) -> str:
         own = {k: v for k, v in run.settings.items() if k.startswith(("dataset", "target"))}
-        return json.dumps(own | {"dataset.hold_out": None}, sort_keys=True)
+        return json.dumps(
+            own | {"dataset.hold_out": None, "dataset.train_on": None}, sort_keys=True
+        )
 
     fits = [run for run in runs if run.is_fit]
-    rotated = {source(run) for run in fits if run["dataset.hold_out"]}
+    rotated = {source(run) for run in fits if run["dataset.hold_out"] or run["dataset.train_on"]}
     by_data = group_by(fits, lambda r: source(r) if source(r) in rotated else r.results.data.corpus)
     if len(by_data) > 1:
         described = "; ".join(

@@ -55,6 +55,7 @@ def headline(runs: Sequence[Run]) -> str:
     """The metric that picks their best layer and rank: the usual one, unless it is not shown."""
     run = runs[0]
     own = {
+        "conditional_bits": run["probe.given"] is not None,
         "tree_las": run.kind("probe") == "offset",
         "las": run["probe.angular_weight"] is not None,
         "spearman": run.kind("target") == "matrix",
@@ -266,7 +267,7 @@ def _data_key(run: Run) -> str:
 
 
 def _tell_apart(run: Run, twins: Sequence[Run]) -> str:
-    keys = [key for key in varying_keys(twins) if key.startswith(("dataset.", "target."))]
+    keys = [k for k in varying_keys(twins) if k.startswith(("dataset.", "target.", "probe.tags"))]
     return ", ".join(f"{key.partition('.')[2]}={shown(run[key])}" for key in keys)
 
 
@@ -299,6 +300,8 @@ def _series(runs: Sequence[Run]) -> list[Series]:
 
 def _usually_off(run: Run, key: str, variants: Sequence[Run]) -> bool:
     """An option that is off here and in most variants needs naming only where it is on."""
+    if key == "probe.given":  # 0 is a layer
+        return run[key] is None
     return not run[key] and 2 * sum(other[key] == run[key] for other in variants) > len(variants)
 
 

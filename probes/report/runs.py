@@ -21,6 +21,9 @@ from probes.runs.statistics import read_statistics
 
 K = TypeVar("K", bound=Hashable)
 
+# A run does not store these settings at their defaults.
+_UNSTORED = {"model.site": "block", "model.spacing": "words", "model.start_token": "auto"}
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -40,6 +43,8 @@ class Run:
         config = {k: v for k, v in self.results.config.items() if k not in INCIDENTAL}
         config["analysis"] = analysis = self.results.analysis or {}
         flat = {k: v for k, v in _flatten(config).items() if not k.endswith((".label", ".kind"))}
+        if config.get("model", {}).get("kind") == "text":
+            flat |= {key: flat.get(key, value) for key, value in _UNSTORED.items()}
         named = {"analysis": analysis.get("label"), **self.renamed}
         return dict(self.results.run | flat | named)
 
@@ -66,10 +71,8 @@ class Run:
 
     def sentences(self, split: str) -> int | None:
         """How many its scores rest on. With a treebank held out, that is not the whole split."""
-        held_out = self["dataset.hold_out"]
-        part = f"test/{held_out}" if held_out and split == "test" else split
-        scored = self.results.data.units.get(part) if "/" in part else None
-        return scored or self.results.counts.get(f"{split}/sentences")
+        counts = self.results.counts
+        return counts.get(f"{split}/averaged_sentences") or counts.get(f"{split}/sentences")
 
     def metric(self, key: str) -> float | None:
         return self.results.metrics.get(key)

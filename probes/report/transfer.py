@@ -7,15 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
 from pathlib import PurePath
-from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors.numpy import load_file
 from scipy.linalg import subspace_angles
 
-from probes.core.errors import printable
-from probes.figures.style import new_figure
+from probes.figures.style import new_figure, wrap
 from probes.metrics.names import display_name, is_share
 from probes.report.blocks import Cell, Chart, Section, Table
 from probes.report.comparison import control_of
@@ -218,7 +216,10 @@ def _angles(matrix: _Matrix, name: str, title: str) -> Iterator[Table | Chart]:
     )
     titles = {"title": "Mean principal angle (°)", "xlabel": "trained on", "ylabel": "trained on"}
     draw = partial(heat_map, labels, labels, angles, 1, titles, ())
-    rows = [[a, *(f"{x:.1f}" for x in np.nan_to_num(angles[i]))] for i, a in enumerate(labels)]
+    cells = [[Cell(f"{x:.1f}", numbers={"": x}) for x in line] for line in np.nan_to_num(angles)]
+    rows: list[list[str | Cell]] = [
+        [label, *line] for label, line in zip(labels, cells, strict=True)
+    ]
     yield Chart(name, caption, draw, f"{title}. {chance}")
     yield Table(name, caption, ["trained on", *labels], rows)
 
@@ -296,7 +297,7 @@ def heat_map(
     for row, column in framed:
         corner = (column - 0.46, row - 0.45)
         axes.add_patch(Rectangle(corner, 0.92, 0.9, fill=False, edgecolor="#E69F00", linewidth=1.2))
-    across, down = ([fill(printable(name), 22) for name in side] for side in (columns, rows))
+    across, down = ([wrap(name, 1.3, 8) for name in side] for side in (columns, rows))
     axes.set_xticks(range(len(columns)), across, rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(rows)), down)
     axes.set(**labels)

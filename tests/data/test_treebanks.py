@@ -105,6 +105,6 @@ def test_a_sweep_gives_the_matrix_and_the_angles(train):
     assert [row[0] for row in scores.rows] == ["Aa", "Bb", CHAIN]
     assert scores.rows[1][3].text == f"{100 * runs[1].metric('test/UD_Cc-TestOnly/uuas'):.1f}"
     between = probes.principal_angles(*(probes.load(run.folder) for run in runs))
-    assert angles.rows[0][1:] == ["0.0", f"{between.mean():.1f}"]
+    assert [cell.text for cell in angles.rows[0][1:]] == ["0.0", f"{between.mean():.1f}"]
     chart = next(block for block in section.blocks if isinstance(block, Chart))
     assert len(chart.draw().axes[0].patches) == 4  # the treebanks that a probe did not see
