@@ -9,6 +9,7 @@ from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.report.blocks import Section
 from probes.report.contrasts import scores_section
+from probes.report.ladder import Rung
 from probes.report.runs import Run
 
 
@@ -27,3 +28,8 @@ class Analysis(Part):
     def sections(cls, runs: Sequence[Run]) -> list[Section]:
         """Its tables and figures, from all its runs under a report's folder."""
         return [scores_section(runs, cls.caption, cls.columns)]
+
+    @classmethod
+    def rungs(cls, seeds: Sequence[Run]) -> list[Rung]:
+        """What runs that differ only in a seed add to their model's ladder of claims."""
+        return []

@@ -2,9 +2,11 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from logging import getLogger
-from typing import Any
+from numbers import Real
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -24,8 +26,9 @@ from probes.core.errors import ProbesError
 from probes.core.files import write_atomically
 from probes.data.sentence import Sentence
 from probes.metrics.statistic import Statistic
+from probes.models.edits import Edit, ProjectionKind, erasing
 from probes.models.loaded import Loaded
-from probes.pipeline.activations import Setup
+from probes.pipeline.activations import Memo, Setup
 from probes.pipeline.evaluate import (
     changed_experiment,
     check_model,
@@ -33,6 +36,7 @@ from probes.pipeline.evaluate import (
     require_text,
     restore_probe,
 )
+from probes.pipeline.subspaces import Trained, text_encoder
 from probes.runs.results import PROBE, RESULTS
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Outputs, Scorer, to_arrays
@@ -75,6 +79,7 @@ class TrainedProbe:
         loaded: Loaded | None = None,
     ) -> None:
         self._saved, self._experiment = saved, changed_experiment(saved, changes or {}, loaded)
+        self._changes, self._memo = changes or {}, Memo()
         self._probe = restore_probe(saved, self._experiment)
         self._exact = copy.deepcopy(self._probe).double()  # as when it is scored
 
@@ -130,6 +135,43 @@ class TrainedProbe:
         for note in scored.notes:
             log.warning("%s", note)
         return {k: v.value() if isinstance(v, Statistic) else v for k, v in scored.metrics.items()}
+
+    @public
+    def erased(
+        self,
+        model: Any,
+        *,
+        dose: float = 1.0,
+        projection: ProjectionKind = "least_squares",
+        tokenizer: Any = None,
+    ) -> AbstractContextManager[None]:
+        """Within `with probe.erased(model):`, B h is the same for every word at the probe's layer.
+
+        `model` is the probe's own `transformers` model, with any head or none. Start, end and
+        padding tokens are left alone. `dose` scales the edit. The first use runs the model over
+        the probe's training text. `tokenizer` is needed only if the probe cannot find its own.
+        """
+        if not isinstance(dose, Real) or not 0 <= dose <= 1:
+            raise ProbesError(f"dose is {dose!r:.40}. Give a number from 0 to 1.")
+        if projection not in (kinds := get_args(ProjectionKind)):
+            raise ProbesError(f"projection is {projection!r:.40}. Give {' or '.join(kinds)}.")
+        if not isinstance(model, torch.nn.Module):
+            raise ProbesError(f"model is {model!r:.40}. Give the loaded transformers model.")
+        if tokenizer is None and (own := self._experiment.model.loaded):
+            tokenizer = own.processor
+        elif tokenizer is None:
+            tokenizer = text_encoder(self._setup, "Erasing").aligner.tokenizer
+        # The caller's model serves for all, so that there is no second copy of its weights.
+        experiment = changed_experiment(self._saved, self._changes, Loaded.of(model, tokenizer))
+        setup = Setup(experiment, training=False)
+        encoder = text_encoder(setup, "Erasing")
+        check_model(setup, self._saved)
+        trained = Trained(self._saved, experiment, "Erasing", self._memo)
+        for note in trained.setup.notes:
+            log.warning("%s", note)
+        edit, mean = Edit(trained.subspace(projection), float(dose)), trained.moments["mean"]
+        blocks = encoder.network(trained.layer).blocks
+        return erasing(blocks, trained.layer, edit, mean, encoder.aligner)
 
     @public
     def save(self, folder: Place) -> None:

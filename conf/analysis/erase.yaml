@@ -1,0 +1,14 @@
+# Remove the probe's subspace inside the running model, beside random and word-order subspaces.
+kind: erase
+label: erase
+suite: agreement  # blimp, syntaxgym, agreement, or a file or folder of your own
+paradigms: []  # names or patterns, such as [npz*,mvrr]; empty means all
+limit: null  # the first N items of each paradigm
+precision: auto  # of the language model: fp32 if it fits, whatever the probe was trained in
+nll_limit: 500  # test sentences for the language-model loss; null means all
+projection: least_squares  # or orthogonal
+dose: 1.0
+draws: 3  # random subspaces
+seed: 0
+curve: [0.5]  # further doses, for the dose curve
+refit: true  # fit the probe again on the edited vectors

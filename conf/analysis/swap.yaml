@@ -1,0 +1,11 @@
+# Carry the probe's subspace from a sentence into its minimal twin.
+kind: swap
+label: swap
+suite: syntaxgym  # or agreement, or your own suites in its format
+paradigms: []  # names or patterns, such as [npz*,mvrr]; empty means all
+limit: null  # the first N items of each paradigm
+precision: auto  # of the language model: fp32 if it fits, whatever the probe was trained in
+projection: least_squares  # or orthogonal
+dose: 1.0
+draws: 3  # random subspaces
+seed: 0

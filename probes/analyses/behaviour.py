@@ -1,0 +1,161 @@
+"""Does the model prefer the grammatical sentence, and more so where the probe finds the edge?"""
+
+import csv
+import io
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from probes.analyses.charts import breakdown_table, cell, key_of, ordered, titled
+from probes.analyses.suite import Editing, SuiteAnalysis, held_out
+from probes.core.parts import Positive
+from probes.data.sentence import Split
+from probes.figures.style import COLOURS, new_figure, shorten
+from probes.metrics.combined import Apart
+from probes.metrics.statistic import Statistic, Tally
+from probes.pipeline.evaluate import Evaluation
+from probes.pipeline.outcome import Outcome
+from probes.report.blocks import Chart, Section
+from probes.report.contrasts import probe_table
+from probes.report.runs import Run, group_by, same_except
+from probes.scoring.base import Scored
+from probes.scoring.dependency import DependencyScorer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ABOUT = (
+    "A pair is right if the good sentence has the lower surprisal, and a SyntaxGym item if all its "
+    "predictions hold. Masked models give pseudo-log-likelihoods, so their losses cannot be set "
+    "beside a causal model's. None of this depends on the probe."
+)
+LINK = (
+    "Accuracy on the items whose subject-verb edge the probe finds and misses. The gain compares "
+    "the two among items with as many attractors, since attractors make both tasks harder."
+)
+_COLUMNS = {"pair_acc": "Accuracy", "pair_margin": "Margin (bits)", "nll": "Loss (nats a token)"}
+_LINK_COLUMNS = {
+    "edge_acc": "Edges found",
+    "pair_acc_if_found": "Accuracy if found",
+    "pair_acc_if_missed": "Accuracy if missed",
+    "pair_acc_gain": "Gain",
+}
+_MOST_BARS = 40
+
+
+class Behaviour(SuiteAnalysis):
+    nll_limit: Positive | None = 500
+
+    def run(self, evaluation: Evaluation) -> Outcome:
+        split, found = held_out(evaluation), self._edges_found(evaluation)
+        scored = Scored(len(split.sentences))
+        (scored.metrics["nll"],) = self.nll(split, self.nll_limit, Editing(), scored)
+        margins = self.margins(Editing())
+        self.add_pair_scores(scored, "", margins)
+        if found is not None:
+            right, paradigms = margins[0] > 0, [item.paradigm for item in self._suite.items]
+            scores = {
+                "edge_acc": self.tally(found),
+                "pair_acc_if_found": self.tally(np.where(found, right, np.nan)),
+                "pair_acc_if_missed": self.tally(np.where(found, np.nan, right)),
+                "pair_acc_gain": Gain(right, found, paradigms),
+            }
+            scored.metrics |= {name: Apart([score]) for name, score in scores.items()}
+            scored.breakdowns["edge_acc_by_paradigm"] = self.tally(found, "paradigm")
+        scored.figures["behaviour"] = partial(
+            _bars, {"": _shares(scored.breakdowns["pair_acc_by_phenomenon"])}
+        )
+        more = {} if found is None else {"found": found.tolist()}
+        files: dict[str, str | bytes] = {
+            "scores/items.csv": self.items_csv([("intact", margins[0], more)])
+        }
+        return self.outcome(split.name, scored, files)
+
+    def _edges_found(self, evaluation: Evaluation) -> np.ndarray | None:
+        """For items with gold trees, whether the probe's tree has the critical edge, (items,)."""
+        items = self._suite.items
+        if not (trees := [item.tree for item in items if item.tree]):
+            return None
+        rows = []
+        if evaluation.experiment.target.kind == "dependency" and isinstance(
+            evaluation.scorer, DependencyScorer
+        ):
+            (examples,) = evaluation.examples(Split("items", trees))
+            evaluation.setup.encoder.release()
+            scorer = evaluation.setup.scorer(evaluation.probe, "upos")
+            table = scorer.score(examples).files.get("scores/items-words.csv", "")
+            rows = [row for row in csv.DictReader(io.StringIO(table)) if row["found"]]
+        if not rows:
+            note = "This probe gives no dependency edges, so they are not linked to behaviour."
+            evaluation.setup.notes.append(note)
+            return None
+        found = {(int(row["sentence"]), int(row["word"]) - 1): int(row["found"]) for row in rows}
+        return np.array([found[index, item.critical_word] for index, item in enumerate(items)])
+
+    @classmethod
+    def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        probe = ("probe", "recipe", "layer", "rank", "seed", "decoder")
+        alike = group_by(runs, lambda run: same_except(run, *probe)).values()
+        # The model behaves the same whichever probe led to it.
+        models = [own[0].with_names(probe="any", layer="any") for own in alike]
+        rows = [(run, [[cell([run], metric) for metric in _COLUMNS]]) for run in models]
+        caption = "Minimal pairs, with 95% intervals over items, and the loss on the corpus."
+        key, shares = "pair_acc_by_phenomenon", {}
+        for title, (run,) in titled([[run] for run in models], probe).items():
+            shares[title] = {
+                k: v["score"] for k, v in run.results.breakdowns[key_of(run, key)].items()
+            }
+        by = "Accuracy by phenomenon."
+        blocks = [
+            probe_table("behaviour", caption, list(_COLUMNS.values()), rows, probe),
+            breakdown_table(models, "behaviour_by_phenomenon", by, "pair_acc", {key: "Accuracy"}),
+        ]
+        chart = Chart("behaviour", by, partial(_bars, shares))
+        if linked := [run for run in runs if key_of(run, "edge_acc") in run.results.metrics]:
+            rows = [
+                (s[0], [[cell(s, metric) for metric in _LINK_COLUMNS]]) for s in ordered(linked)
+            ]
+            blocks.append(probe_table("behaviour_link", LINK, list(_LINK_COLUMNS.values()), rows))
+        return [Section("Behaviour", [ABOUT, *blocks[:2], chart, *blocks[2:]])]
+
+
+class Gain(Statistic):
+    """Accuracy where the edge is found less where it is missed, within strata (Mantel-Haenszel)."""
+
+    def __init__(self, right: np.ndarray, found: np.ndarray, strata: Sequence[str]) -> None:
+        self.units, members = len(right), np.equal.outer(strata, sorted(set(strata)))
+        sides = found == 1, found == 0
+        self.cells = [members & kept[:, None] for side in sides for kept in (side, side & right)]
+
+    def values(self, weights: np.ndarray) -> np.ndarray:
+        found, found_right, missed, missed_right = (weights @ cells for cells in self.cells)
+        size = np.maximum(found + missed, 1)
+        with np.errstate(invalid="ignore"):
+            excess = (found_right * missed - missed_right * found) / size
+            return np.asarray(excess.sum(1) / (found * missed / size).sum(1))
+
+
+def _shares(tally: Tally) -> dict[str, float]:
+    return {name: each["score"] for name, each in tally.by_stratum().items()}
+
+
+def _bars(shares: dict[str, dict[str, float]]) -> "Figure":
+    """Accuracy by run, and then by phenomenon."""
+    strata = list(dict.fromkeys(name for own in shares.values() for name in own))
+    shown, height = strata[:_MOST_BARS], 0.8 / len(shares)
+    figure = new_figure(7, 1.4 + len(shown) * (0.12 + 0.12 * min(len(shares), 6)))
+    axes = figure.subplots()
+    for index, (title, own) in enumerate(shares.items()):
+        widths = [100 * own.get(name, np.nan) for name in shown]
+        places = np.arange(len(shown)) - 0.4 + height * (index + 0.5)
+        colour = COLOURS[index % len(COLOURS)]
+        axes.barh(places, widths, height, color=colour, label=shorten(title, 60))
+    axes.set_yticks(range(len(shown)), [shorten(name, 32) for name in shown])
+    cut = f" (the first {len(shown)} of {len(strata)})" if shown != strata else ""
+    axes.set(xlim=(0, 100), ylim=(len(shown) - 0.4, -0.6), xlabel=f"Accuracy{cut}")
+    axes.grid(axis="x", alpha=0.3)
+    if len(shares) > 1:
+        figure.legend(loc="outside upper center", ncols=2)
+    return figure

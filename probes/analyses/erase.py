@@ -1,0 +1,184 @@
+"""Does the model need the probe's subspace more than it needs any other of that rank?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probes.analyses import charts
+from probes.analyses.charts import LABELS, Line, cell, key_of, ordered
+from probes.analyses.suite import (
+    Dose,
+    Editing,
+    EditingAnalysis,
+    add_contrasts,
+    held_out,
+    main_metric,
+    split_by,
+)
+from probes.core.parts import Positive
+from probes.data.sentence import Split
+from probes.metrics.combined import Apart, Mean
+from probes.metrics.names import display_name
+from probes.metrics.statistic import Statistic
+from probes.models.edits import Edit
+from probes.pipeline.evaluate import Evaluation
+from probes.pipeline.outcome import Outcome
+from probes.report.blocks import Cell, Chart, Section, Table
+from probes.report.comparison import HEADLINES, shown
+from probes.report.contrasts import probe_table
+from probes.report.ladder import USED, Rung, beats_controls
+from probes.report.runs import Run
+from probes.scoring.base import Scored
+
+CONTROLS = ("random", "order")
+PREFIXES = {"intact": "", "erased": "erased_", "random": "random_", "order": "order_"}
+ABOUT = (
+    "The probe's subspace is removed inside the running model. Any edit does harm, so a drop alone "
+    "means nothing: the test is the paired difference from removing a random subspace of the same "
+    "rank, and from removing that of a probe for word order. A probe that is fitted again on the "
+    "edited vectors shows how much of the structure is left."
+)
+
+
+class Erase(EditingAnalysis):
+    nll_limit: Positive | None = 500
+    curve: tuple[Dose, ...] = (0.5,)
+    refit: bool = True
+
+    def run(self, evaluation: Evaluation) -> Outcome:
+        trained, split = self._trained, held_out(evaluation)
+        scored, edits = Scored(len(split.sentences)), self.edits("erased", self.dose)
+        refitted = self._refitted(evaluation, split, edits) if self.refit else {}
+        conditions: dict[Any, Sequence[Edit | None]] = {"intact": [None], **edits}
+        nll = self.nll(split, self.nll_limit, self._editing(conditions), scored)
+        for metric, scores in {"nll": split_by(nll, conditions), **refitted}.items():
+            kind = Apart if isinstance(scores["intact"][0], Apart) else Mean
+            for name, draws in scores.items():
+                scored.metrics[PREFIXES[name] + metric] = kind(draws) if draws[1:] else draws[0]
+            add_contrasts(scored, metric, scores["erased"], {c: scores[c] for c in CONTROLS}, kind)
+        for name, own in edits.items():
+            shares = [
+                e.subspace.variance_share(trained.moments["covariance"]) for e in own if e.subspace
+            ]
+            left = (1 - self.dose) ** 2
+            scored.metrics[f"{name}_variance"] = (1 - left) * float(np.mean(shares))
+
+        doses = sorted(set(self.curve) - {0, self.dose})
+        conditions |= {
+            (name, dose): [Edit(edit.subspace, dose) for edit in own]
+            for name, own in edits.items()
+            for dose in doses
+        }
+        found = split_by(self.margins(self._editing(conditions)), conditions)
+        margins = {name: np.array(draws) for name, draws in found.items()}
+        self._add_pairs(scored, margins)
+        size = len(self._suite.items)
+        rows = [
+            (name, own, {"draw": [draw] * size})
+            for name in PREFIXES
+            for draw, own in enumerate(margins[name])
+        ]
+        lines = {
+            name: {dose: charts.point(scored.metrics[metric]) for dose, metric in own.items()}
+            for name, own in _curves(self.dose, self.curve).items()
+        }
+        files = charts.run_figure(evaluation, "erase", lines, "dose", "Pair accuracy", "pair_acc")
+        return self.outcome(split.name, scored, files | {"scores/items.csv": self.items_csv(rows)})
+
+    def _editing(self, conditions: Mapping[Any, Sequence[Edit | None]]) -> Editing:
+        edits = [edit for own in conditions.values() for edit in own]
+        return Editing(edits, self._trained.layer, self._trained.moments["mean"])
+
+    def _refitted(
+        self, evaluation: Evaluation, split: Split, edits: Mapping[str, Sequence[Edit]]
+    ) -> dict[str, dict[str, list[Statistic]]]:
+        """The edit is affine, so editing a word's pooled vector is editing each of its tokens."""
+        (examples,) = evaluation.examples(split)
+        evaluation.setup.encoder.release()
+        trained, mean = self._trained, self._trained.moments["mean"]
+        whole = evaluation.scorer.score(examples)
+        metric, intact = main_metric(whole, self.label)
+        scores = {"intact": [intact]}
+        for name, own in edits.items():
+            fits = (trained.refit(partial(e, goal=mean), examples, evaluation.setup) for e in own)
+            scores[name] = [main_metric(scored, self.label)[1] for _, scored in fits]
+        if whole.unit != "sentence":  # such as synsets
+            scores = {name: [Apart([each]) for each in own] for name, own in scores.items()}
+        return {metric: scores}
+
+    def _add_pairs(self, scored: Scored, margins: Mapping[Any, np.ndarray]) -> None:
+        for name, own in margins.items():
+            if name in PREFIXES:
+                self.add_pair_scores(scored, PREFIXES[name], own)
+            else:
+                scored.metrics[_at_dose(*name)] = Apart([self.tally((own > 0).mean(0))])
+        for metric in ("pair_acc", "pair_margin"):
+            draws = {
+                name: [self.tally(m > 0 if metric == "pair_acc" else m) for m in margins[name]]
+                for name in ("erased", *CONTROLS)
+            }
+            add_contrasts(scored, metric, draws.pop("erased"), draws, Apart)
+
+    @classmethod
+    def rungs(cls, seeds: Sequence[Run]) -> list[Rung]:
+        test = f"Accuracy on {shown(seeds[0]['analysis.suite'])} with the subspace erased, less"
+        tests = {
+            key_of(seeds[0], f"pair_acc_vs_{name}"): f"{test} the {LABELS[name].lower()} control's"
+            for name in CONTROLS
+        }
+        return beats_controls(seeds, USED, tests, sign=-1)
+
+    @classmethod
+    def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        held = {key.partition("/")[2] for run in runs for key in run.results.metrics}
+        columns = {"pair_acc": "Pair accuracy", "pair_margin": "Margin (bits)"}
+        columns["nll"] = "Loss (nats a token)"
+        columns |= {m: f"Refitted {display_name(m)}" for m in HEADLINES if f"erased_{m}" in held}
+        caption = "Erasure, with 95% intervals; those of the differences are paired."
+        probes = [(seeds[0], list(_rows(seeds, columns))) for seeds in ordered(runs)]
+        header = ["Removed", "Variance", *columns.values()]
+        blocks: list[str | Table | Chart] = [ABOUT, probe_table("erase", caption, header, probes)]
+        for metric, title in columns.items():
+            if metric != "pair_margin":
+                metrics = {name: prefix + metric for name, prefix in PREFIXES.items()}
+                blocks += charts.sweep_charts(runs, f"erase_{metric}", title, metrics)
+        panels = {title: _dose_lines(s) for title, s in charts.titled(ordered(runs)).items()}
+        draw = partial(charts.draw_lines, panels, "dose", "Pair accuracy", "pair_acc")
+        blocks.append(Chart("erase_doses", "Pair accuracy by dose, with 95% intervals.", draw))
+        by = {f"{p}pair_acc_by_phenomenon": LABELS[name] for name, p in PREFIXES.items()}
+        caption = "Pair accuracy by phenomenon, under each erasure."
+        table = charts.breakdown_table(runs, "erase_by_phenomenon", caption, "pair_acc", by)
+        return [Section("Erasure", blocks), Section("Erasure by phenomenon", [table], folded=True)]
+
+
+def _at_dose(condition: str, dose: float) -> str:
+    return f"{condition}_pair_acc_at_{dose:g}"
+
+
+def _curves(dose: float, others: Sequence[float]) -> dict[str, dict[float, str]]:
+    """The metric of each condition at each dose."""
+    return {
+        name: {d: _at_dose(name, d) for d in others} | {0: "pair_acc", dose: f"{name}_pair_acc"}
+        for name in ("erased", *CONTROLS)
+    }
+
+
+def _dose_lines(seeds: Sequence[Run]) -> dict[str, Line]:
+    settings = seeds[0].results.analysis or {}
+    return {
+        name: charts.line_of({dose: (seeds, metric) for dose, metric in own.items()})
+        for name, own in _curves(settings["dose"], settings["curve"]).items()
+    }
+
+
+def _rows(seeds: Sequence[Run], metrics: Mapping[str, str]) -> Iterator[list[str | Cell]]:
+    for name, prefix in PREFIXES.items():
+        label, variance = (
+            (LABELS[name], cell(seeds, f"{name}_variance")) if prefix else ("Nothing", Cell(""))
+        )
+        yield [label, variance, *(cell(seeds, prefix + metric) for metric in metrics)]
+    for name in CONTROLS:
+        differences = (cell(seeds, f"{metric}_vs_{name}") for metric in metrics)
+        yield [f"Probe less {LABELS[name].lower()}", Cell(""), *differences]
