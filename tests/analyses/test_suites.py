@@ -1,0 +1,143 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probes.core.errors import ProbesError
+from probes.core.workspace import Workspace
+from probes.data.readers import suites as reader
+from probes.data.stimuli import suites
+from probes.data.stimuli.agreement import agreement_items
+from probes.data.stimuli.items import Twins, parse_formula, value
+from tests.support import loopback_server
+
+PAIRS = [("Yes, he runs.", "Yes, he run.", "a"), ('Say "é".', 'Says "é".', "b")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'good,bad,note\n"Yes, he runs.","Yes, he run.",a\n"Say ""é"".","Says ""é"".",b'.encode(),
+        "\ufeffMy pairs;;\r\n;;\r\n Good ;BAD;note;\r\nYes, he runs. ;Yes, he run.;a;\r\n;;;\r\n"
+        '"Say ""é"".";"Says ""é"".";b;\r\n'.encode(),
+        'Sentence Good\tsentence_bad\tnote\nYes, he runs.\tYes, he run.\ta\nSay "é".\tSays "é".\tb'.encode(
+            "utf-16"
+        ),
+        "\n\n".join(json.dumps({"good": g, "bad": b, "note": n}) for g, b, n in PAIRS).encode(),
+    ],
+)
+def test_pairs_read_the_same_however_they_were_saved(tmp_path, content):
+    (path := tmp_path / "pairs.txt").write_bytes(content)
+    items = reader.read(path, "pairs")
+    assert [
+        (*i.conditions["good"], *i.conditions["bad"], i.columns["note"]) for i in items
+    ] == PAIRS
+    assert [item.number for item in items] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "good,bad\na,b\n\nc,\n", ":4: the bad sentence is empty"),
+        ("a.csv", "good,bad\nYes, a,b\n", ":2: more cells"),
+        ("a.csv", 'good,bad\na,b\n"c,d\ne,f\n', ":3: the row cannot be read"),
+        ("a.csv", "good,bad,Good\na,b,c\n", "two columns are called good"),
+        ("a.csv", "right,wrong\na,b\n", "no header"),
+        ("a.csv", "good,bad\n", "no items"),
+        ("a.csv", f"good,bad\n{'a' * 10_001},b\n", ":2: the good sentence is over the limit"),
+        ("a.jsonl", '{"good": "a", "bad": "b"}\n{"good": "a",\n', ":2: not valid JSON"),
+        ("a.jsonl", '{"good": 1, "bad": "b"}', ":1: the good sentence is not text"),
+        ("a.xlsx", "PK", "workbook"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ProbesError, match=message):
+        reader.read(tmp_path / name, "a")
+
+
+@given(st.lists(st.integers(0, 4), min_size=4, max_size=4))
+def test_formulas_agree_with_python(numbers):
+    a, b, c, d = numbers
+    bits = {"x": np.array([a, b], float), "y-z": np.array([c, d], float)}
+    expected = {
+        "(1;%x%) - (2;%x%) - (1;%y-z%) > -1.5": a - b - c > -1.5,
+        "(1;%x%) - [(2;%x%) + (1;%y-z%)] < 0": a - (b + c) < 0,
+        "[(1;%x%)>(2;%x%)] & [(1;%y-z%)>0] & [(2;%y-z%)>1]": a > b and c > 0 and d > 1,
+        "(1;%x%) > 2 | (2;%x%) > 2 & (1;%y-z%) > 2": a > 2 or (b > 2 and c > 2),
+        "(*;%x%) = (*;%y-z%) + 0.0009": a + b == c + d,
+        "(*;%x%) = (*;%y-z%) + 0.002": False,
+    }
+    assert {text: value(parse_formula(text), bits) > 0 for text in expected} == expected
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "(1;%a%) >",
+        "[(1;%a%) > 1",
+        "(1;%a%) + 1",
+        "1 < (1;%a%) < 2",
+        "print(1)",
+        "[" * 500,
+        "(2;%a%) > 0",
+        "(1;%b%) > 0",
+        "(0;%a%) > 0",
+    ],
+)
+def test_a_bad_formula_is_named(tmp_path, formula):
+    condition = {"condition_name": "a", "regions": [{"region_number": 1, "content": "Hi"}]}
+    suite = {"predictions": [{"formula": formula}], "items": [{"conditions": [condition]}]}
+    (path := tmp_path / "mine.json").write_text(json.dumps(suite))
+    with pytest.raises(ProbesError, match=r"mine\.json: .*(prediction|formula) 1"):
+        reader.read(path, "mine")
+
+
+def test_agreement_has_the_attractors_that_it_names():
+    items = agreement_items()
+    assert Counter(item.paradigm for item in items) == {f"attractors_{n}": 200 for n in range(4)}
+    for item in items:
+        tree, (good, bad, twin) = item.tree, item.conditions.values()
+        verb = tree.heads[item.critical_word] - 1
+        nouns = [tag for tag in tree.xpos[2:verb] if tag.startswith("NN")]
+        assert (tree.relations[item.critical_word], tree.heads[verb]) == ("nsubj", 0)
+        assert len(nouns) == int(item.paradigm[-1])
+        assert tree.xpos[1] not in nouns
+        assert (tree.xpos[1], tree.xpos[verb]) in (("NN", "VBZ"), ("NNS", "VBP"))
+        assert " ".join(filter(None, good)) == " ".join(tree.forms[:-1]) + "."
+        assert [a == b for a, b in zip(good, bad, strict=True)] == [True, True, False, True]
+        assert [a == b for a, b in zip(twin, bad, strict=True)] == [False, True, True, True]
+
+
+def test_the_published_suites_are_whole(corpora, tmp_path):
+    workspace = Workspace(corpora, tmp_path)
+    gym = suites.load_suite("syntaxgym", workspace)
+    assert (len({item.paradigm for item in gym.items}), len(gym.notes)) == (34, 1)
+    first = next(item for item in gym.items if item.paradigm == "npz_ambig")
+    assert first.twins == Twins("ambig_nocomma", "ambig_comma", 4)
+    blimp = suites.load_suite("blimp", workspace, ["anaphor*"], 3)
+    assert [(i.phenomenon, i.number) for i in blimp.items[2:4]] == [
+        ("anaphor_agreement", 2),
+        ("anaphor_agreement", 0),
+    ]
+    assert "6 of 2,000" in blimp.notes[-1]
+    with pytest.raises(ProbesError, match="Did you mean wh_island"):
+        suites.load_suite("blimp", workspace, ["wh_islands"])
+
+
+def test_a_download_is_checked_and_kept(corpora, tmp_path, monkeypatch):
+    real, workspace = (
+        (corpora / "syntaxgym" / "mvrr.json").read_bytes(),
+        Workspace(tmp_path, tmp_path),
+    )
+    with loopback_server({"/mvrr.json": real, "/cleft.json": real}) as (url, asked):
+        monkeypatch.setitem(suites.URLS, "syntaxgym", f"{url}/")
+        for _ in range(2):
+            assert len(suites.load_suite("syntaxgym", workspace, ["mvrr"]).items) == 28
+        assert asked == ["/mvrr.json"]
+        with pytest.raises(ProbesError, match="checksum is wrong"):
+            suites.load_suite("syntaxgym", workspace, ["cleft"])
+    assert not (tmp_path / "syntaxgym" / "cleft.json").exists()
