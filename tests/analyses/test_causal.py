@@ -160,7 +160,12 @@ def test_basis_tells_planted_axes_from_rotated_ones(cli, tmp_path, aligned):
         trees = (sentence([f"w{i}x{j}" for j in range(8)], heads[i]) for i in part)
         (tmp_path / f"{name}.conllu").write_text("".join(map(conll.write, trees)))
         files += [f"model.{name}={tmp_path / name}.h5", f"dataset.{name}={tmp_path / name}.conllu"]
-    recipe = ["recipe.max_steps=40", "recipe.learning_rate=0.02", "figures=false", "precision=fp32"]
+    recipe = [
+        "recipe.max_steps=40",
+        "recipe.learning_rate=0.002",
+        "figures=false",
+        "precision=fp32",
+    ]
     fit = cli(
         "train",
         "model=hdf5",
@@ -231,6 +236,7 @@ def test_a_sweep_has_curves_and_a_ladder(cli, quick, language_model):
 # The items that GPT-2 gets wrong in Hu et al. (2020), from cpllab/syntactic-generalization:
 # data/raw/pretrained_results/syntaxgym_results_gpt-2-pretrained_.csv (MIT licence).
 WRONG = {
+    "fgd_hierarchy": [0, 3, 6, 7, 10, 11, 14, 18, 22],
     "number_prep": [2, 4, 15, 16],
     "number_src": [2, 4, 14, 16],
     "number_orc": [1, 2, 4, 8, 14, 15, 16],
@@ -250,7 +256,11 @@ def test_gpt2_has_the_published_verdicts(cli, corpora):
         "precision=fp32",
         "figures=false",
     )
-    suite = ["analysis.suite=syntaxgym", "analysis.paradigms=[number*]", f"data_dir={corpora}"]
+    suite = [
+        "analysis.suite=syntaxgym",
+        "analysis.paradigms=[number*,fgd_h*]",
+        f"data_dir={corpora}",
+    ]
     run = cli(
         "evaluate",
         f"run={fit.folder}",

@@ -12,6 +12,7 @@ from probes.core.workspace import Workspace
 from probes.data.stimuli.grammar import sentences
 from probes.models.blocks import find_blocks, hooked
 from probes.models.edits import Edit, Subspace
+from probes.models.loaded import Loaded
 from probes.models.surprisal import TREE_FAMILIES, Donor, LanguageModel
 from probes.models.text import TextModel
 from probes.pipeline.evaluate import Evaluation
@@ -20,8 +21,8 @@ FAMILIES = ["bert", "gpt2", "llama", "mamba"]
 TEXTS = [" ".join(s.forms) for s in sentences(24, 5)] + ["The baker", "The baker xyz waits ."] * 2
 
 
-def scorer(folder, **settings):
-    model = TextModel(name=str(folder), **settings)
+def scorer(made, **settings):
+    model = TextModel(name=str(made[2]), **settings).using(Loaded.of(*made[:2]))
     return LanguageModel(model.encoder(Workspace.at(), Hardware.choose("cpu", "fp32")))
 
 
@@ -48,8 +49,8 @@ def random_subspace(rank, kind="least_squares"):
 
 @pytest.mark.parametrize("family", sorted({*FAMILIES, *TREE_FAMILIES, "opt"}))
 def test_batched_scores_are_those_of_single_sentences(language_model, family):
-    model, tokenizer, folder = language_model(family)
-    lm, mean = scorer(folder, batch_tokens=300), torch.linspace(-1, 1, 32)
+    model, tokenizer, _ = made = language_model(family)
+    lm, mean = scorer(made, batch_tokens=300), torch.linspace(-1, 1, 32)
     subspace, matrix, covariance = random_subspace(4)
     texts = TEXTS[-7:] if family in ("bert", "mamba") else TEXTS
     edits = [None, Edit(subspace), Edit(subspace, 0)]
@@ -72,17 +73,19 @@ def test_batched_scores_are_those_of_single_sentences(language_model, family):
 
 
 def test_with_no_start_token_the_first_word_is_left_out(language_model):
-    model, _, folder = language_model("gpt2")
-    lm = scorer(folder, start_token=False)
+    model, *_ = made = language_model("gpt2")
+    lm = scorer(made, start_token=False)
     text = lm.tokenize(["The", "", "baker waits", "."])
     logs = model(torch.tensor([text.ids])).logits[0].log_softmax(-1) / -math.log(2)
     assert text.regions == (0, 2, 2, 3)
-    assert lm.bits([text])[0][0] == pytest.approx([0, *logs[range(3), text.ids[1:]]], abs=1e-4)
+    assert lm.bits([text])[0][0] == pytest.approx(
+        [0, *logs[range(3), text.ids[1:]].tolist()], abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_full_rank_swap_everywhere_gives_the_source(language_model, family):
-    lm = scorer(language_model(family)[2])
+    lm = scorer(language_model(family))
     base, source = (lm.tokenize([start, "waits"], [1]) for start in ("The baker", "The pilots"))
     everywhere = [(i, i) for i in range(-1, 4 if family == "bert" else 2)]
     edits = [None, Edit(random_subspace(32)[0]), Edit(None)]

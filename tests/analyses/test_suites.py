@@ -23,9 +23,7 @@ PAIRS = [("Yes, he runs.", "Yes, he run.", "a"), ('Say "é".', 'Says "é".', "b"
         'good,bad,note\n"Yes, he runs.","Yes, he run.",a\n"Say ""é"".","Says ""é"".",b'.encode(),
         "\ufeffMy pairs;;\r\n;;\r\n Good ;BAD;note;\r\nYes, he runs. ;Yes, he run.;a;\r\n;;;\r\n"
         '"Say ""é"".";"Says ""é"".";b;\r\n'.encode(),
-        'Sentence Good\tsentence_bad\tnote\nYes, he runs.\tYes, he run.\ta\nSay "é".\tSays "é".\tb'.encode(
-            "utf-16"
-        ),
+        "\n".join(map("\t".join, [("Sentence Good", "BAD", "note"), *PAIRS])).encode("utf-16"),
         "\n\n".join(json.dumps({"good": g, "bad": b, "note": n}) for g, b, n in PAIRS).encode(),
     ],
 )
@@ -115,7 +113,7 @@ def test_agreement_has_the_attractors_that_it_names():
 def test_the_published_suites_are_whole(corpora, tmp_path):
     workspace = Workspace(corpora, tmp_path)
     gym = suites.load_suite("syntaxgym", workspace)
-    assert (len({item.paradigm for item in gym.items}), len(gym.notes)) == (34, 1)
+    assert (len({item.paradigm for item in gym.items}), len(gym.notes)) == (34, 2)
     first = next(item for item in gym.items if item.paradigm == "npz_ambig")
     assert first.twins == Twins("ambig_nocomma", "ambig_comma", 4)
     blimp = suites.load_suite("blimp", workspace, ["anaphor*"], 3)
