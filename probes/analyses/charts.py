@@ -15,7 +15,6 @@ from probes.pipeline.evaluate import Evaluation
 from probes.report.blocks import Cell, Chart, Table
 from probes.report.contrasts import names, naming_keys, probe_table, score_cell, seed_groups
 from probes.report.runs import Run, estimate, group_by, same_except
-from probes.report.summary import in_order
 from probes.runs.results import PROVENANCE_NOTES
 
 if TYPE_CHECKING:
@@ -43,7 +42,9 @@ def cell(seeds: Sequence[Run], metric: str) -> Cell:
 
 
 def ordered(runs: Sequence[Run]) -> list[list[Run]]:
-    return seed_groups(in_order(runs, ["model", "probe", "analysis.suite", "layer", "rank"]))
+    """Grouped by seed."""
+    keys = ("model", "probe", "analysis.suite", "layer", "rank")
+    return seed_groups(sorted(runs, key=lambda run: [run[key] for key in keys]))
 
 
 def point(score: Statistic | float | None) -> tuple[float | None, Interval | None]:

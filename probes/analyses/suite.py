@@ -218,6 +218,8 @@ class SuiteAnalysis(Analysis):
         model.encoder.release()
         scored.counts.update(+model.counts, items=len(self._suite.items))
         notes += self._suite.notes
+        if scored.unit != "item":
+            notes.append("Scores on the suite have intervals over its items.")
         if count := model.counts["texts_with_unknown_tokens"]:
             notes.append(f"Texts with characters that the tokenizer does not know: {count:,}.")
         if count := model.counts["items_with_equal_texts"]:
@@ -262,6 +264,12 @@ def trained_for(evaluation: Evaluation, label: str) -> Trained:
     setup = evaluation.setup
     trained = Trained(evaluation.saved, evaluation.experiment, f"analysis={label}", setup.memo)
     setup.notes += trained.setup.notes
+    before = evaluation.saved.config["model"].get("start_token", "auto")
+    if getattr(evaluation.experiment.model, "start_token", before) is False and before:
+        setup.notes.append(
+            "This probe was trained with a start token. Without one, first words have vectors "
+            "unlike any that it saw, and editing those can do most of the harm."
+        )
     return trained
 
 

@@ -64,7 +64,7 @@ class Swap(EditingAnalysis):
         margins = split_by(np.array(found).T, groups)
         shifts = {name: np.array(margins[name]) - margins["intact"] for name in SHIFTS}
         split = held_out(evaluation)
-        scored = Scored(len(split.sentences))
+        scored = Scored(len(self._suite.items), unit="item")
         for name, metric in SHIFTS.items():
             scored.metrics[metric] = Apart([self.tally(shifts[name].mean(0))])
             scored.breakdowns[f"{metric}_by_paradigm"] = self.tally(

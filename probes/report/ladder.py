@@ -12,10 +12,9 @@ from probes.metrics.bootstrap import compare, interval
 from probes.metrics.combined import Mean
 from probes.metrics.names import display_name
 from probes.report.blocks import Cell, Section, Table, score_with_interval
-from probes.report.comparison import Group, Series, groups, shown
+from probes.report.comparison import Group, Series, control_of, groups, shown
 from probes.report.contrasts import headline_split, seed_groups
 from probes.report.runs import Run, estimate, group_by, mean_score, seed_statistics
-from probes.report.summary import _is_rival
 
 DECODABLE, LOW_RANK = "Decodable above the baselines", "Linear at low rank"
 USED, ALIGNED = "Used by the model", "Aligned with its axes"
@@ -52,7 +51,7 @@ def beats_controls(
         if worst > 0 and sign * found.mean <= luck:
             test += ", within the spread of the random draws"
         holds = worst > 0 and sign * found.mean > luck
-        rungs.append((holds, worst, Rung(claim, holds, test, found.cell(key.partition("/")[2]))))
+        rungs.append((holds, worst, Rung(claim, holds, test, found.cell(key.rpartition("/")[2]))))
     return [min(rungs, key=lambda entry: entry[:2])[2]]
 
 
@@ -152,6 +151,13 @@ def _from_fits(group: Group, series: Series) -> list[Rung]:
         figure = score_with_interval(metric, gain.difference, gain.interval)
         rungs.append(Rung(DECODABLE, gain.interval[0] > 0, test, figure))
     return rungs + _low_rank(series, key, all(rung.holds for rung in rungs))
+
+
+def _is_rival(baseline: Series, series: Series) -> bool:
+    theirs, own = baseline.runs[0], series.runs[0]
+    same_model = theirs["model"] == own["model"] or not control_of(theirs).reads_model
+    same_gold = theirs.results.data.digests == own.results.data.digests
+    return same_model and same_gold and baseline.primary == series.primary
 
 
 def _low_rank(series: Series, key: str, decodable: bool) -> list[Rung]:
