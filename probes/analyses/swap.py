@@ -52,8 +52,8 @@ class Swap(EditingAnalysis):
         return Suite(kept, suite.notes + [note] * bool(left_out))
 
     def run(self, evaluation: Evaluation) -> Outcome:
-        conditions = {"intact": [None], "full": [Edit(None, self.dose)]}
-        groups = {**conditions, **self.edits("swapped", self.dose)}
+        groups: dict[str, Sequence[Edit | None]] = {"intact": [None]}
+        groups |= {"full": [Edit(None, self.dose)], **self.edits("swapped", self.dose)}
         edits, model, found = [edit for own in groups.values() for edit in own], self._model, []
         for items in self.chunks():
             bases, donors = zip(*map(self._twins, items), strict=True)
@@ -77,7 +77,7 @@ class Swap(EditingAnalysis):
             for name in groups
             for draw, own in enumerate(margins[name])
         ]
-        layer = self._trained.layer
+        layer = float(self._trained.layer)
         lines = {name: {layer: charts.point(scored.metrics[m])} for name, m in SHIFTS.items()}
         files = charts.run_figure(evaluation, "swap", lines, "layer", "Shift (bits)", "shift")
         return self.outcome(split.name, scored, files | {"scores/items.csv": self.items_csv(rows)})

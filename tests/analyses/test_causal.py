@@ -17,11 +17,12 @@ from probes.data.readers import conll
 from probes.data.stimuli.agreement import agreement_items
 from probes.data.stimuli.lexicon import PEOPLE
 from probes.models.blocks import find_blocks, hooked
+from probes.pipeline.evaluate import Evaluation
 from probes.report.build import build_report
 from probes.runs.saved_probe import SavedProbe
 from tests.analyses.conftest import FIT
 from tests.analyses.test_edits import plain_bits
-from tests.support import DEMO, sentence, tiny_tokenizer
+from tests.support import DEMO, sentence, tiny_tokenizer, wandb_runs
 from tests.support.planted import planted_trees
 
 
@@ -99,15 +100,25 @@ def test_swap_agrees_with_a_hook(language_model, probed, tmp_path):
     with hooked(find_blocks(model), 2, seen.append):
         plain_bits(model, tokenizer, source)
 
-    def swap(states):
-        return torch.cat([states[:, :3], seen[0][:, 3:7], states[:, 7:]], 1)
+    vectors = []
+    with hooked(find_blocks(model), 2, lambda states: vectors.append(states[0, 1:-1])):
+        for each in Evaluation(probed("gpt2").folder).training_split().sentences:
+            plain_bits(model, tokenizer, " ".join(each.words))
+    covariance, matrix = torch.cat(vectors).T.cov(), torch.from_numpy(run.probe.B)
+    within = covariance @ matrix.T @ (matrix @ covariance @ matrix.T).inverse() @ matrix
+    intact, items = plain_bits(model, tokenizer, base)[6:], items_of(run)
+    for condition, moved in (("full", torch.eye(32)), ("swapped", within)):
 
-    intact = plain_bits(model, tokenizer, base)[6:]
-    with hooked(find_blocks(model), 2, swap):
-        shift = sum(plain_bits(model, tokenizer, base)[6:]) - sum(intact)
-    items = items_of(run)
-    assert items[items.condition == "full"]["shift"].iloc[0] == pytest.approx(shift, abs=1e-4)
-    assert abs(shift) > 1e-3
+        def swap(states, moved=moved):
+            edited = states.clone()
+            edited[:, 3:7] += (seen[0][:, 3:7] - states[:, 3:7]) @ moved.T
+            return edited
+
+        with hooked(find_blocks(model), 2, swap):
+            shift = sum(plain_bits(model, tokenizer, base)[6:]) - sum(intact)
+        found = items[items.condition == condition]["shift"].iloc[0]
+        assert found == pytest.approx(shift, abs=1e-4)
+        assert abs(shift) > 1e-3
 
 
 def test_erase_finds_the_planted_subspace_that_is_used(language_model, probed, tmp_path):
@@ -187,6 +198,14 @@ def test_basis_tells_planted_axes_from_rotated_ones(cli, tmp_path, aligned):
         "yes" if aligned else "no evidence"
     )
     cli("evaluate", f"run={fit.folder}", "analysis=behaviour").refused("HDF5")
+
+
+def test_scores_and_figures_reach_wandb(cli, probed):
+    settings = ["analysis=swap", "analysis.suite=agreement", "analysis.limit=2"]
+    run = cli("evaluate", f"run={probed('bert').folder}", *settings, "wandb.mode=offline")
+    logged = wandb_runs(run.folder)[0]["history"][-1]
+    assert logged["test/swapped_shift"] == run.metrics["test/swapped_shift"]
+    assert any(key.startswith("figures/swap") for key in logged)
 
 
 def test_no_random_head_and_no_control_is_scored(cli, quick, polar_run, tiny_bert, tmp_path):
