@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probes.analyses.charts import breakdown_table, cell, key_of, ordered, titled
+from probes.analyses.charts import breakdown_table, cell, key_of, ordered, suites_of, titled
 from probes.analyses.suite import Editing, SuiteAnalysis, held_out
 from probes.core.parts import Positive
 from probes.data.sentence import Split
@@ -101,7 +101,7 @@ class Behaviour(SuiteAnalysis):
         # The model behaves the same whichever probe led to it.
         models = [own[0].with_names(probe="any", layer="any") for own in alike]
         rows = [(run, [[cell([run], metric) for metric in _COLUMNS]]) for run in models]
-        caption = "Minimal pairs, with 95% intervals over items, and the loss on the corpus."
+        caption = f"{suites_of(runs)} With 95% intervals. The loss is on the corpus."
         key, shares = "pair_acc_by_phenomenon", {}
         for title, (run,) in titled([[run] for run in models], probe).items():
             shares[title] = {

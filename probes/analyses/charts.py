@@ -13,6 +13,7 @@ from probes.metrics.names import format_score, is_share
 from probes.metrics.statistic import Statistic
 from probes.pipeline.evaluate import Evaluation
 from probes.report.blocks import Cell, Chart, Table
+from probes.report.comparison import shown
 from probes.report.contrasts import names, naming_keys, probe_table, score_cell, seed_groups
 from probes.report.runs import Run, estimate, group_by, same_except
 from probes.runs.results import PROVENANCE_NOTES
@@ -45,6 +46,17 @@ def ordered(runs: Sequence[Run]) -> list[list[Run]]:
     """Grouped by seed."""
     keys = ("model", "probe", "analysis.suite", "layer", "rank")
     return seed_groups(sorted(runs, key=lambda run: [run[key] for key in keys]))
+
+
+def suites_of(runs: Sequence[Run]) -> str:
+    """A sentence that says which items these runs were scored on."""
+
+    def name(run: Run) -> str:
+        suite = shown(run["analysis.suite"])
+        count = run.results.counts[key_of(run, "items")]
+        return f"{suite} ({count:,} {'synthetic ' if suite == 'agreement' else ''}items)"
+
+    return f"Scored on {', '.join(sorted(set(map(name, runs))))}."
 
 
 def point(score: Statistic | float | None) -> tuple[float | None, Interval | None]:

@@ -136,7 +136,7 @@ class Erase(EditingAnalysis):
         columns = {"pair_acc": "Pair accuracy", "pair_margin": "Margin (bits)"}
         columns["nll"] = "Loss (nats a token)"
         columns |= {m: f"Refitted {display_name(m)}" for m in HEADLINES if f"erased_{m}" in held}
-        caption = "Erasure, with 95% intervals; those of the differences are paired."
+        caption = f"{charts.suites_of(runs)} With 95% intervals; those of differences are paired."
         probes = [(seeds[0], list(_rows(seeds, columns))) for seeds in ordered(runs)]
         header = ["Removed", "Variance", *columns.values()]
         blocks: list[str | Table | Chart] = [ABOUT, probe_table("erase", caption, header, probes)]

@@ -193,21 +193,27 @@ class SuiteAnalysis(Analysis):
 
     def nll(self, split: Split, limit: int | None, editing: Editing, scored: Scored) -> list[Tally]:
         """Nats a token on the corpus's own sentences, for each edit."""
-        model, sentences = self._model, split.sentences[:limit]
-        tallies, skipped = [Tally(len(split.sentences)) for _ in editing.edits], 0
-        for start in range(0, len(sentences), CHUNK):
-            some = enumerate(model.tokenize_words(sentences[start : start + CHUNK]), start)
+        model, total, skipped = self._model, len(split.sentences), 0
+        tallies = [Tally(total) for _ in editing.edits]
+        # The first few sentences would come from one document, and give too narrow an interval.
+        count = min(total, limit or total)
+        chosen = [index * total // count for index in range(count)]
+        for start in range(0, count, CHUNK):
+            units = chosen[start : start + CHUNK]
+            some = zip(
+                units, model.tokenize_words([split.sentences[u] for u in units]), strict=True
+            )
             texts = {unit: text for unit, text in some if len(text.ids) <= model.encoder.capacity}
-            skipped += len(sentences[start : start + CHUNK]) - len(texts)
+            skipped += len(units) - len(texts)
             scores = model.bits(list(texts.values()), editing.edits, editing.layer, editing.goal)
             for (unit, text), bits in zip(texts.items(), scores, strict=True):
-                for tally, total in zip(tallies, bits.sum(1), strict=True):
-                    tally.add(unit, total * math.log(2), len(text.wanted))
-        scored.counts["nll_sentences"] = len(sentences) - skipped
-        if len(sentences) < len(split.sentences):
+                for tally, own in zip(tallies, bits.sum(1), strict=True):
+                    tally.add(unit, own * math.log(2), len(text.wanted))
+        scored.counts["nll_sentences"] = count - skipped
+        if count < total:
             scored.notes.append(
-                f"nll is on the first {len(sentences):,} of {len(split.sentences):,} {split.name} "
-                "sentences. analysis.nll_limit=null takes all."
+                f"nll is on {count:,} of the {total:,} {split.name} sentences, evenly spaced. "
+                "analysis.nll_limit=null takes all."
             )
         if skipped:
             scored.notes.append(f"nll leaves out {skipped:,} sentences that are too long to read.")

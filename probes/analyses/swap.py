@@ -119,7 +119,7 @@ class Swap(EditingAnalysis):
         columns = {metric: LABELS[name] for name, metric in SHIFTS.items()}
         by = {f"{metric}_by_paradigm": title for metric, title in columns.items()}
         columns |= {f"shift_vs_{name}": f"Probe less {LABELS[name].lower()}" for name in CONTROLS}
-        caption = "Shifts in bits, with 95% intervals over items; those of differences are paired."
+        caption = f"{charts.suites_of(runs)} Shifts in bits, with paired 95% intervals."
         probes = [(s[0], [[cell(s, metric) for metric in columns]]) for s in ordered(runs)]
         table = probe_table("swap", caption, list(columns.values()), probes)
         curves = charts.sweep_charts(runs, "swap", "Shift (bits)", SHIFTS)

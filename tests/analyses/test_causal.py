@@ -62,9 +62,11 @@ def test_behaviour_scores_a_users_pairs(language_model, probed, tmp_path, family
 
 
 def test_behaviour_links_the_probes_edge(probed, tmp_path):
-    run = evaluate(probed("gpt2"), tmp_path, "behaviour", limit=8)
+    run = evaluate(probed("gpt2"), tmp_path, "behaviour", limit=8, nll_limit=3)
     items, trees = items_of(run), [i.tree for i in agreement_items() if i.number < 8]
     parsed = [(run.probe.parse(list(tree.forms)).heads, tree.heads[1]) for tree in trees]
+    tallied = pandas.read_csv(run.folder / "scores" / "test.csv")
+    assert list(tallied.sentence) == [0, 2, 5]  # of 8
     assert list(items.found) == [h[1] == verb or h[verb - 1] == 2 for h, verb in parsed]
     assert run.metrics["test/pair_acc_if_missed"] == items.correct[items.found == 0].mean()
 
@@ -226,30 +228,18 @@ def test_unsuitable_items_are_refused(cli, probed, tmp_path):
 
 
 def test_a_sweep_has_curves_and_a_ladder(cli, quick, language_model):
-    model = f"model.name={language_model('gpt2')[2]}"
-    follow = "{of: 'control=none rank=2', with: 'analysis=erase analysis.limit=2 analysis.draws=1'}"
-    done = cli(
-        "train",
-        "-m",
-        *quick,
-        *DEMO,
-        model,
-        "probe=distance",
-        "layer=1,2",
-        "rank=2",
-        "recipe.max_steps=5",
-        "control=none,linear",
-        f"sweep.evaluations=[{follow}]",
-    )
+    fits = [f"model.name={language_model('gpt2')[2]}", "probe=distance", "layer=1,2", "rank=2"]
+    fits += ["recipe.max_steps=5", "control=none,linear"]
+    listed = "['analysis=erase analysis.draws=1',{of:'layer=2',with:'analysis=behaviour'}]"
+    shared = ["analysis=swap", "analysis.suite=agreement", "analysis.limit=2"]
+    done = cli("train", "-m", *quick, *DEMO, *fits, *shared, f"sweep.evaluations={listed}")
     assert done.status == 0, done.err
     written = {path.name for path in (done.folder / "report").iterdir()}
-    assert {"erase.tex", "erase_pair_acc_by_layer.png", "erase_doses.pdf"} <= written
-    assert [verdict for _, verdict in ladder(done.folder)] == [
-        "no evidence",
-        "not tested",
-        "no evidence",
-        "not tested",
-    ]
+    assert {"erase_pair_acc_by_layer.png", "swap_by_layer.pdf", "behaviour_link.tex"} <= written
+    runs = probes.read_runs(done.folder)
+    assert runs.analysis.value_counts().to_dict() == {"erase": 2, "swap": 2, "behaviour": 1}
+    verdicts = [verdict for _, verdict in ladder(done.folder)]
+    assert verdicts == ["no evidence", "not tested", "no evidence", "no evidence", "not tested"]
 
 
 # The items that GPT-2 gets wrong in Hu et al. (2020), from cpllab/syntactic-generalization:

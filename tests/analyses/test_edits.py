@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from transformers import ByT5Tokenizer
 
 from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware
@@ -81,6 +82,13 @@ def test_with_no_start_token_the_first_word_is_left_out(language_model):
     assert lm.bits([text])[0][0] == pytest.approx(
         [0, *logs[range(3), text.ids[1:]].tolist()], abs=1e-4
     )
+
+
+def test_a_tokenizer_without_offsets_gives_a_space_to_the_next_region(language_model):
+    model, _, folder = language_model("gpt2")
+    text = scorer((model, ByT5Tokenizer(), folder)).tokenize(["ab", "", "c d", "."], [2])
+    assert text.regions == (0, 0, 2, 2, 2, 2, 3, 3)
+    assert text.wanted == (2, 3, 4, 5)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
