@@ -18,6 +18,7 @@ from probes.metrics.statistic import Statistic, Tally
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.report.blocks import Chart, Section
+from probes.report.comparison import shown
 from probes.report.contrasts import probe_table
 from probes.report.runs import Run, group_by, same_except
 from probes.scoring.base import Scored
@@ -65,7 +66,8 @@ class Behaviour(SuiteAnalysis):
             scored.metrics |= {name: Apart([score]) for name, score in scores.items()}
             scored.breakdowns["edge_acc_by_paradigm"] = self.tally(found, "paradigm")
         scored.figures["behaviour"] = partial(
-            _bars, {"": _shares(scored.breakdowns["pair_acc_by_phenomenon"])}
+            _bars,
+            {f"Items of {shown(self.suite)}": _shares(scored.breakdowns["pair_acc_by_phenomenon"])},
         )
         more = {} if found is None else {"found": found.tolist()}
         files: dict[str, str | bytes] = {
@@ -144,18 +146,17 @@ def _shares(tally: Tally) -> dict[str, float]:
 def _bars(shares: dict[str, dict[str, float]]) -> "Figure":
     """Accuracy by run, and then by phenomenon."""
     strata = list(dict.fromkeys(name for own in shares.values() for name in own))
-    shown, height = strata[:_MOST_BARS], 0.8 / len(shares)
-    figure = new_figure(7, 1.4 + len(shown) * (0.12 + 0.12 * min(len(shares), 6)))
+    drawn, height = strata[:_MOST_BARS], 0.8 / len(shares)
+    figure = new_figure(7, 1.4 + len(drawn) * (0.12 + 0.12 * min(len(shares), 6)))
     axes = figure.subplots()
     for index, (title, own) in enumerate(shares.items()):
-        widths = [100 * own.get(name, np.nan) for name in shown]
-        places = np.arange(len(shown)) - 0.4 + height * (index + 0.5)
+        widths = [100 * own.get(name, np.nan) for name in drawn]
+        places = np.arange(len(drawn)) - 0.4 + height * (index + 0.5)
         colour = COLOURS[index % len(COLOURS)]
         axes.barh(places, widths, height, color=colour, label=shorten(title, 60))
-    axes.set_yticks(range(len(shown)), [shorten(name, 32) for name in shown])
-    cut = f" (the first {len(shown)} of {len(strata)})" if shown != strata else ""
-    axes.set(xlim=(0, 100), ylim=(len(shown) - 0.4, -0.6), xlabel=f"Accuracy{cut}")
+    axes.set_yticks(range(len(drawn)), [shorten(name, 32) for name in drawn])
+    cut = f" (the first {len(drawn)} of {len(strata)})" if drawn != strata else ""
+    axes.set(xlim=(0, 100), ylim=(len(drawn) - 0.4, -0.6), xlabel=f"Accuracy{cut}")
     axes.grid(axis="x", alpha=0.3)
-    if len(shares) > 1:
-        figure.legend(loc="outside upper center", ncols=2)
+    figure.legend(loc="outside upper center", ncols=2)
     return figure
