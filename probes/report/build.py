@@ -25,6 +25,7 @@ from probes.report.comparison import applies, place_in_order
 from probes.report.contrasts import decoders_sections, scores_section, selectivity_sections
 from probes.report.curves import curves_sections
 from probes.report.emergence import emergence_sections
+from probes.report.ladder import ladder_sections
 from probes.report.models import model_size_sections, targets_sections
 from probes.report.options import Options
 from probes.report.runs import Run, find_runs, group_by
@@ -57,6 +58,7 @@ def analysis_sections(runs: Sequence[Run]) -> Iterator[Section]:
 SECTIONS: Sequence[Callable[[Sequence[Run]], Iterable[Section]]] = (
     caveats_sections,
     best_layers_sections,
+    ladder_sections,
     curves_sections,
     breakdowns_sections,
     decoders_sections,

@@ -107,6 +107,10 @@ class EvaluationJob(Job):
     def matches(self, results: Results) -> bool:
         if results.origin.probe != SavedProbe.read(self.fit.folder).name:
             return False
+        if "items" in (results.analysis or {}):  # a digest of files that may have been edited
+            analysis = self._evaluation().analysis
+            if not analysis or analysis.model_dump(mode="json") != results.analysis:
+                return False
         if "dataset" not in self.changes:
             return True  # the fit's own identity covers its data
         return results.data.corpus == self._evaluation().setup.source.digest

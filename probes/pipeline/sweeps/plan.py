@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from probes.core.errors import ProbesError
 from probes.core.files import digest
@@ -23,6 +23,11 @@ class FollowUp(Settings):
 
     of: str = ""
     overrides: str = Field(alias="with")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_for_all_but_controls(cls, given: Any) -> Any:
+        return {"of": "control=none", "with": given} if isinstance(given, str) else given
 
 
 class SweepSettings(Settings):

@@ -20,6 +20,7 @@ from probes.pipeline.sweeps import grids
 from probes.pipeline.sweeps.jobs import Job, Progress, shared_memo
 from probes.pipeline.sweeps.launcher import HydraLauncher
 from probes.pipeline.sweeps.plan import (
+    FollowUp,
     Plan,
     Planned,
     SweepSettings,
@@ -45,6 +46,8 @@ def sweep(
     loaded: Loaded | None = None,
 ) -> Path:
     """Returns the sweep's folder. Its report goes to `show`, before any failures are raised."""
+    asked = [o for o in overrides if o.lstrip("+").startswith(("analysis=", "analysis."))]
+    overrides = [override for override in overrides if override not in asked]
     with explained():
         axes = grids.axes(overrides).items()
         master = composer.with_hydra([o for key, (o, *_) in axes if key.startswith(_WHOLE_SWEEP)])
@@ -67,7 +70,7 @@ def sweep(
     plan = Plan(folder, uuid.uuid4().hex, loaded)
     try:
         _add_fits(plan, composer, fits)
-        _add_evaluations(plan, composer, settings)
+        _add_evaluations(plan, composer, settings, asked)
         check_writable(folder)
         launcher = HydraLauncher(master, folder, plan.name)
         with launcher.running:
@@ -119,19 +122,34 @@ def _add_fits(plan: Plan, composer: Composer, fits: list[list[str]]) -> None:
         log.warning("%s cannot run: %s", title, problem)
 
 
-def _add_evaluations(plan: Plan, composer: Composer, settings: SweepSettings) -> None:
-    for follow_up in settings.evaluations:
+def _add_evaluations(
+    plan: Plan, composer: Composer, settings: SweepSettings, asked: list[str]
+) -> None:
+    """`analysis=NAME` in `asked` adds one, and `analysis.KEY` goes to each that has that key."""
+    with explained():
+        given = grids.axes(asked)
+    added = [FollowUp.model_validate(choice) for choice in given.pop("analysis", ())]
+    unused = set(given)
+    for follow_up in (*settings.evaluations, *added):
         with explained():
             wanted = grids.conditions(follow_up.of).items()
             variants = grids.combinations(grids.axes(grids.words(follow_up.overrides)))
         fits = [p for p in plan.fits.values() if all(matches(p.settings, *pair) for pair in wanted)]
         if not fits:
             log.warning("No fit has %s, so %s is not run.", follow_up.of, follow_up.overrides)
-        for overrides in variants:
-            changes = composer.plain("evaluate", ["run=unused", *overrides])
-            changes.pop("run")
-            for planned in fits:
-                plan.add_evaluation(planned, overrides, changes)
+        for variant in variants:
+            keys = composer.plain("evaluate", ["run=unused", *variant]).get("analysis") or ()
+            own = {k: v for k, v in given.items() if k.removeprefix("analysis.") in keys}
+            unused -= own.keys()
+            for overrides in grids.combinations(grids.axes(variant) | own):
+                changes = composer.plain("evaluate", ["run=unused", *overrides])
+                changes.pop("run")
+                for planned in fits:
+                    plan.add_evaluation(planned, overrides, changes)
+    if unused:
+        raise ProbesError(
+            f"No analysis of this sweep has {min(unused)}. Add analysis=NAME, or drop it."
+        )
 
 
 class Launcher(Protocol):
