@@ -1,13 +1,14 @@
 """What the benchmarks share: a composed fit, a stopwatch, and a measured command."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -25,6 +26,24 @@ def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+class Spent(NamedTuple):
+    wall: float
+    cpu: float
+
+    def __str__(self) -> str:
+        return f"{self.wall:.2f} s ({self.cpu:.2f} of CPU)"
+
+
+def spent(command: list[str]) -> Spent:
+    """The seconds that a command takes, with those of its own children."""
+    before = os.times()
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"Failed: {' '.join(command)}\n{done.stderr}")
+    _, _, user, system, wall = (now - then for now, then in zip(os.times(), before, strict=True))
+    return Spent(wall, user + system)
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,14 @@ from probes.core.messages import progress_bar
 # Reading the loss waits for the device, so it is done only this often.
 REPORT_EVERY = 50
 
+Curve = dict[int, float]  # the training loss by step
+
 
 class LossMonitor(Callback):
     """Shows progress, logs the running loss, and stops a fit whose loss is not finite."""
 
-    def __init__(
-        self,
-    ) -> None:
+    def __init__(self) -> None:
+        self.losses: dict[int, list[float]] = {}  # by step, for each probe
         self.sum: Any = 0.0
         self.steps = 0
 
@@ -28,7 +29,7 @@ class LossMonitor(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:
-        self.sum, self.steps = self.sum + outputs["loss"], self.steps + 1
+        self.sum, self.steps = self.sum + outputs["losses"], self.steps + 1
         if self.steps == REPORT_EVERY:
             self._report(trainer)
 
@@ -38,7 +39,8 @@ class LossMonitor(Callback):
         self.bar.close()
 
     def _report(self, trainer: Trainer) -> None:
-        loss = float(self.sum) / self.steps
+        self.losses[trainer.global_step] = losses = [x / self.steps for x in self.sum.tolist()]
+        loss = sum(losses)
         require_finite(loss, f"The training loss by step {trainer.global_step}")
         self.bar.update(self.steps)
         _log(trainer, {"train/loss": loss})
@@ -56,7 +58,8 @@ class PlateauSchedule(Callback):
         self.patience, self.decay = patience, decay
         self.best, self.stale = math.inf, 0
         self.best_weights: dict[str, Any] = {}
-        self.sum, self.rows = 0.0, 0
+        self.sum: Any = 0.0
+        self.rows = 0
 
     def on_validation_batch_end(
         self,
@@ -67,10 +70,11 @@ class PlateauSchedule(Callback):
         index: int,
         dataloader_idx: int = 0,
     ) -> None:
-        self.sum, self.rows = self.sum + float(outputs), self.rows + len(batch.mask)
+        self.sum += outputs if outputs.is_mps else outputs.double()  # read once, at the end
+        self.rows += len(batch.mask)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        loss, self.sum, self.rows = self.sum / self.rows, 0.0, 0
+        loss, self.sum, self.rows = float(self.sum) / self.rows, 0.0, 0
         require_finite(loss, f"The dev loss at step {trainer.global_step}")
         _log(trainer, {"dev/epoch_loss": loss})
         if loss < self.best:

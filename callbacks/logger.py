@@ -12,7 +12,7 @@ from pytorch_lightning.loggers import WandbLogger
 
 from probes.core.errors import first_line
 from probes.runs.results import Results
-from probes.runs.tracking import Tracking
+from probes.runs.tracking import Tracking, server
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,10 @@ class RunLogger(WandbLogger):
             "config": config,
             "job_type": job,
             "reinit": "create_new",
-            "settings": wandb.Settings(
+        }
+        with self._guarded():
+            options["settings"] = wandb.Settings(
+                base_url=server(),
                 silent=True,
                 console="off",
                 init_timeout=START_SECONDS,
@@ -42,9 +45,7 @@ class RunLogger(WandbLogger):
                 x_disable_stats=True,
                 x_disable_meta=True,
                 x_save_requirements=False,
-            ),
-        }
-        with self._guarded():
+            )
             try:
                 self._experiment = wandb.init(mode=mode, **options)
             except wandb.Error as error:
@@ -67,7 +68,7 @@ class RunLogger(WandbLogger):
         images = [self.folder / name for name in results.files if name.endswith(".png")]
         seconds = {f"seconds/{name}": value for name, value in results.seconds.items()}
         axes = {key: results.run[key] for key in ("layer", "rank")}  # for the dashboard
-        with self._guarded():
+        with self._guarded(), _without_pandas():
             figures = {f"figures/{image.stem}": wandb.Image(str(image)) for image in images}
             self.log_metrics(results.metrics | axes | seconds | figures)
 
@@ -84,3 +85,14 @@ class RunLogger(WandbLogger):
             if not self.failed:
                 log.warning("W&B failed (%s). The run folder is unaffected.", first_line(error))
             self.failed = True
+
+
+@contextmanager
+def _without_pandas() -> Iterator[None]:
+    """W&B would import pandas, which takes a second, to ask whether each image is a DataFrame."""
+    before = getattr(wandb.util, "pd_available", False)
+    wandb.util.pd_available = False  # it then goes by the name of the type
+    try:
+        yield
+    finally:
+        wandb.util.pd_available = before

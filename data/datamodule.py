@@ -1,6 +1,7 @@
 """The LightningDataModule: activations and gold, scaled, placed on the device and batched."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 
 from probes.core.hardware import Hardware
-from probes.data.examples import Batch, Batching, Examples
+from probes.data.examples import Batch, Batching, Examples, Shelf
 from probes.data.store.vectors import Vectors, input_scaling
 
 DataMode = Literal["auto", "resident", "streaming"]
@@ -29,28 +30,40 @@ class ActivationDataModule(LightningDataModule):
         hardware: Hardware,
         seed: int,
         mode: DataMode = "auto",
+        shelf: Shelf | None = None,
     ) -> None:
         super().__init__()
-        self.scaling = input_scaling(train.scaling_sample(), scaling)
+        self.hardware, self.mode, self.shelf = hardware, mode, {} if shelf is None else shelf
+        placed = self.shelf.get("train")
+        self.scaling = (
+            input_scaling(train.scaling_sample(), scaling) if placed is None else placed.scaling
+        )
         # fp16 gradients underflow, so that precision is for extraction alone.
         self.dtype = torch.bfloat16 if hardware.precision == "bf16" else torch.float32
-        self.train, self.dev = (
-            e.with_vectors(Vectors(e.vectors.entries, hardware.device, self.dtype, self.scaling))
-            for e in (train, dev)
-        )
-        fits = self.train.vectors.resident_bytes < RESIDENT_SHARE * hardware.free_bytes()
-        if mode == "resident" or (mode == "auto" and fits):
-            self.train.vectors.make_resident()
+        self.train, self._dev = self._place("train", train), dev
         self.batching, self.random = batching, np.random.default_rng(seed)
         groups = self.train.groups(batching, np.random.default_rng(seed))
         self.steps, self.mean_rows = len(groups), self.train.loss_units(groups) / len(groups)
 
+    @cached_property
+    def dev(self) -> Examples:
+        """Placed only for a recipe that follows the dev loss."""
+        return self._place("dev", self._dev)
+
+    def _place(self, name: str, examples: Examples) -> Examples:
+        if name not in self.shelf:
+            device, free = self.hardware.device, self.hardware.free_bytes()
+            vectors = Vectors(examples.vectors.entries, device, self.dtype, self.scaling)
+            fits = vectors.resident_bytes < RESIDENT_SHARE * free
+            if self.mode == "resident" or (self.mode == "auto" and fits):
+                vectors.make_resident()
+            self.shelf[name] = vectors
+        return examples.with_vectors(self.shelf[name])
+
     def train_dataloader(self) -> "_Batches":
         """Batches in a new seeded order at each epoch."""
         train = self.train
-        return _Batches(
-            lambda: map(train.batch, train.groups(self.batching, self.random)), self.steps
-        )
+        return _Batches(lambda: train.batches(train.groups(self.batching, self.random)), self.steps)
 
     def val_dataloader(self) -> "_Batches":
         return _Batches(self.dev.scoring_batches, sum(1 for _ in self.dev.scoring_batches()))

@@ -13,8 +13,10 @@ from probes.data.sentence import Split
 from probes.data.store.vectors import Vectors
 
 Gold = dict[str, np.ndarray]
+Shelf = dict[str, Vectors]  # by split: scaled and placed by one fit, and kept for the next
 
 _SCORING_WORDS = 4096
+_BATCHES_A_COPY = 256
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Examples(ABC):
 
     @abstractmethod
     def batch(self, group: np.ndarray) -> Batch: ...
+
+    def batches(self, groups: Sequence[np.ndarray]) -> Iterator[Batch]:
+        return map(self.batch, groups)
 
     @abstractmethod
     def scoring_batches(self) -> Iterator[Batch]:
@@ -100,20 +105,36 @@ class SentenceExamples(Examples):
 
     def scoring_batches(self) -> Iterator[Batch]:
         """Each batch holds sentences of one length, and so no padding."""
-        lengths = self.split.lengths
+        lengths, groups = self.split.lengths, []
         for length in np.unique(lengths):
             members, size = np.flatnonzero(lengths == length), max(1, _SCORING_WORDS // length)
-            for start in range(0, len(members), size):
-                yield self.batch(members[start : start + size])
+            groups += np.split(members, range(size, len(members), size))
+        return self.batches(groups)
 
     def batch(self, group: np.ndarray) -> Batch:
-        lengths = self.split.lengths[group, None]
-        positions = np.arange(lengths.max())
-        rows = self.split.starts[group, None] + np.minimum(positions, lengths - 1)
-        device = self.vectors.device
-        mask = torch.from_numpy((positions < lengths).astype(np.float32)).to(device)
-        gold = {name: table.take(group) for name, table in self._tables.items()}
-        return Batch(self.vectors.take(rows), mask, gold, group)
+        return next(self._gather([group]))
+
+    def batches(self, groups: Sequence[np.ndarray]) -> Iterator[Batch]:
+        """The indices of many batches go to the device in one copy, so a step makes none."""
+        if type(self).batch is not SentenceExamples.batch:  # a subclass builds its own
+            yield from super().batches(groups)
+            return
+        for start in range(0, len(groups), _BATCHES_A_COPY):
+            yield from self._gather(groups[start : start + _BATCHES_A_COPY])
+
+    def _gather(self, groups: Sequence[np.ndarray]) -> Iterator[Batch]:
+        plans, tables = [], self._tables
+        for group in groups:
+            lengths = self.split.lengths[group, None]
+            positions = np.arange(lengths.max())
+            rows = self.split.starts[group, None] + np.minimum(positions, lengths - 1)
+            plans.append([rows, positions < lengths, *(t.locate(group) for t in tables.values())])
+        placed = _copy_together([array for plan in plans for array in plan], self.vectors.device)
+        for group, (host_rows, *_) in zip(groups, plans, strict=True):
+            rows, mask = next(placed), next(placed)
+            gold = {name: table.take(group, next(placed)) for name, table in tables.items()}
+            vectors = self.vectors.take(rows if _is_resident(self.vectors) else host_rows)
+            yield Batch(vectors, mask.float(), gold, group)
 
     @cached_property
     def _tables(self) -> dict[str, "Ragged"]:
@@ -132,26 +153,55 @@ class Ragged:
         self.scalars = not arrays[0].ndim
         self.shapes = np.array([array.shape or (1,) for array in arrays])
         sizes, spare = self.shapes.prod(1), np.zeros(self.shapes[:, -1].max(), arrays[0].dtype)
-        layout = np.column_stack([sizes.cumsum() - sizes, self.shapes])
+        self.starts = sizes.cumsum() - sizes
         self.flat = torch.from_numpy(np.concatenate([*arrays, spare], None)).to(device)
-        self.layout = torch.from_numpy(layout).to(device)
+        self.steps = torch.arange(len(spare), device=device)
 
-    def take(self, items: np.ndarray) -> Tensor:
-        """Those arrays, each padded with zeros to the largest on every axis, (items, ...)."""
-        *outer, width = self.shapes[items].max(0).tolist()
-        layout = self.layout.index_select(0, torch.from_numpy(items).to(self.flat.device))
-        starts, *sizes, lengths = layout.T.reshape(len(outer) + 2, -1, *[1] * len(outer))
-        steps, row = torch.arange(max(width, *outer, 0), device=self.flat.device), starts * 0
-        inside = row == 0
+    def locate(self, items: np.ndarray) -> np.ndarray:
+        """Where each row of the padded arrays starts, and its length; (2, items, ...)."""
+        *outer, _ = self.shapes[items].max(0).tolist()
+        *sizes, lengths = self.shapes[items].T.reshape(len(outer) + 1, -1, *[1] * len(outer))
+        row, inside = np.zeros_like(lengths), np.ones(lengths.shape, bool)
         for axis, (size, most) in enumerate(zip(sizes, outer, strict=True)):
-            along = steps[:most].view(most, *[1] * (len(outer) - axis - 1))
+            along = np.arange(most).reshape(most, *[1] * (len(outer) - axis - 1))
             row, inside = row * size + along, inside & (along < size)
+        starts = self.starts[items].reshape(lengths.shape)
+        return np.stack([(starts + row * lengths) * inside, lengths * inside])
+
+    def take(self, items: np.ndarray, located: Tensor | None = None) -> Tensor:
+        """Those arrays, each padded with zeros to the largest on every axis, (items, ...)."""
+        if located is None:
+            located = torch.from_numpy(self.locate(items)).to(self.flat.device)
+        (first, lengths), width = located, int(self.shapes[items, -1].max())
         # Whole rows are copied from a sliding window, and what runs past a row's end is zeroed.
-        first = (starts + row * lengths) * inside
         rows = self.flat.unfold(0, width, 1).index_select(0, first.flatten())
         rows = rows.view(*first.shape, width)
-        rows.masked_fill_(steps[:width] >= (lengths * inside)[..., None], 0)
+        rows.masked_fill_(self.steps[:width] >= lengths[..., None], 0)
         return rows[:, 0] if self.scalars else rows
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy from ordinary memory would wait for all the work that a GPU has been given."""
+    values = torch.from_numpy(array)
+    if device.type == "cuda":
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
+
+
+def take_rows(vectors: Vectors, rows: np.ndarray) -> Tensor:
+    """`Vectors.take`, without waiting for the device if the vectors are there already."""
+    return vectors.take(to_device(rows, vectors.device) if _is_resident(vectors) else rows)
+
+
+def _is_resident(vectors: Vectors) -> bool:
+    return vectors._table is not None
+
+
+def _copy_together(arrays: Sequence[np.ndarray], device: torch.device) -> Iterator[Tensor]:
+    """Arrays of integers on the device, by one copy."""
+    flat = to_device(np.concatenate(arrays, None, dtype=np.int64), device)
+    parts = flat.split([array.size for array in arrays])
+    return (part.view(array.shape) for part, array in zip(parts, arrays, strict=True))
 
 
 def _cuts(sorted_lengths: list[int], words: int) -> list[int]:

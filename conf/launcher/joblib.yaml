@@ -5,5 +5,5 @@ defaults:
 
 hydra:
   launcher:
-    n_jobs: -1
+    n_jobs: -1  # one for each core, and at most four for each GPU
     batch_size: 1

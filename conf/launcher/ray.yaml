@@ -11,4 +11,4 @@ hydra:
         include_dashboard: false
       remote:
         num_cpus: 1
-        num_gpus: 0
+        num_gpus: null  # one for each job, if Ray has GPUs and `device` is auto or cuda

@@ -1,6 +1,9 @@
 """`probes train` and `probes evaluate`, whose arguments are Hydra's."""
 
+import logging
 import os
+import re
+import shlex
 from argparse import ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +16,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from probes.core.errors import ProbesError
+from probes.core.startup import import_lightning
 from probes.core.workspace import absolute
 from probes.pipeline.config import Composer, composing, explained, plain_config
+from probes.pipeline.sweeps import grids
+
+log = logging.getLogger(__name__)
 
 Work = Callable[[dict[str, Any], Path], Any]  # settings and a folder -> results
 
@@ -32,18 +39,23 @@ def evaluate(_: ArgumentParser, arguments: list[str]) -> None:
 def _train(settings: dict[str, Any], folder: Path) -> Any:
     from probes.pipeline.train import Training
 
-    return Training.of(settings).run(folder)
+    training = Training.of(settings)
+    import_lightning()
+    return training.run(folder)
 
 
 def _evaluate(settings: dict[str, Any], folder: Path) -> Any:
     from probes.pipeline.evaluate import Evaluation
 
-    return Evaluation(absolute(str(settings.pop("run"))), settings).publish(folder)
+    evaluation = Evaluation(absolute(str(settings.pop("run"))), settings)
+    import_lightning()
+    return evaluation.publish(folder)
 
 
 def _run_app(config_name: str, work: Work, arguments: list[str]) -> None:
     """What `hydra.main` does, but on these arguments, with our sweeps and our errors."""
     parser = get_args_parser()
+    _refuse_flags(parser, arguments)
     options = parser.parse_intermixed_args(arguments)
     name, typed = options.config_name or config_name, options.overrides
     mistakes, process = [], os.getpid()
@@ -65,16 +77,20 @@ def _run_app(config_name: str, work: Work, arguments: list[str]) -> None:
         if options.help or options.hydra_help:
             (app.app_help if options.help else app.hydra_help)(name, parser, options)
             parser.exit()
-        elif options.cfg:
-            app.show_cfg(name, overrides, options.cfg, options.package, options.resolve)
-        elif options.info:
-            app.show_info(options.info, name, overrides)
+        elif options.cfg or options.info:
+            if options.multirun or "hydra.mode=MULTIRUN" in typed:
+                overrides = composer.prepared(_first_job(typed))
+            if options.cfg:
+                app.show_cfg(name, overrides, options.cfg, options.package, options.resolve)
+            else:
+                app.show_info(options.info, name, overrides)
         elif options.shell_completion:
             app.shell_completion(name, overrides)
         elif work is _train and (options.multirun or _names_a_sweep(composer, typed)):
             from probes.cli.table import print_report
             from probes.pipeline.sweeps.run import sweep
 
+            import_lightning()
             sweep(composer, typed, print_report)
         elif options.multirun or "hydra.mode=MULTIRUN" in typed:
             app.multirun(name, job, [*overrides, "hydra.mode=MULTIRUN"])
@@ -82,6 +98,36 @@ def _run_app(config_name: str, work: Work, arguments: list[str]) -> None:
             app.run(name, job, overrides)
     if mistakes:
         raise ProbesError("\n".join(dict.fromkeys(mistakes)))
+
+
+def _refuse_flags(parser: ArgumentParser, arguments: list[str]) -> None:
+    """Turn `--layer 3` into the advice to write `layer=3`. Hydra's flags may be abbreviated."""
+    known, advice = parser._option_string_actions, []
+    for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
+        flag, equals, value = argument.partition("=")
+        if not re.fullmatch(r"--[A-Za-z][\w.-]*", flag):
+            continue
+        # These two could be Hydra's, but are far likelier to mean our settings.
+        if flag not in ("--experiment", "--run") and any(k.startswith(flag) for k in known):
+            continue
+        if not equals:
+            is_value = not re.match(r"-(?!\d)|[\w.+~/]+=", following)
+            if flag == "--run" and not is_value:
+                continue
+            value = following if is_value else "VALUE"
+        advice.append(shlex.quote(f"{flag[2:].replace('-', '_')}={value}"))
+    if advice:
+        raise ProbesError(
+            f"Settings are written as key=value, with no dashes. Did you mean {' '.join(advice)}?"
+        )
+
+
+def _first_job(overrides: list[str]) -> list[str]:
+    """A sweep has no one config to show, so its first job stands for it."""
+    axes = grids.axes(overrides)
+    if swept := [key for key, choices in axes.items() if len(choices) > 1]:
+        log.info("This is the first job of the sweep over %s.", ", ".join(swept))
+    return [choices[0] for key, choices in axes.items() if key != "hydra.mode"]
 
 
 def _names_a_sweep(composer: Composer, overrides: list[str]) -> bool:

@@ -18,7 +18,15 @@ from probes.data.targets.base import Target
 from probes.decoders.constituency import meeting_depths
 from probes.geometry.ball import LEAST_CURVATURE, MOST_CURVATURE, Ball
 from probes.geometry.base import Geometry
-from probes.losses import Error, Prototypes, angular_loss, depth_loss, distance_loss, gold_edges
+from probes.losses import (
+    Error,
+    Prototypes,
+    angular_loss,
+    depth_loss,
+    distance_loss,
+    gold_edges,
+    word_edges,
+)
 from probes.methods import phrases
 from probes.methods.base import (
     TREE_RECIPE,
@@ -140,6 +148,8 @@ class Distance(Method):
             gold["types"] = relation_numbers(sentence, labels["relations"])
         if self.merge_weight:
             gold["merges"] = merges(branching_spans(sentence), len(sentence))
+            # Its length in a batch is the tallest tree's height, known without asking the device.
+            gold["heights"] = gold["merges"][: gold["merges"][:, 2].max(initial=0), 2]
         if self.span_weight:
             gold["phrases"] = phrases.phrase_table(sentence)
         return gold
@@ -208,7 +218,8 @@ class DistanceProbe(Probe):
                 spans = phrases.span_loss(meet, gold["phrases"], batch.mask)
                 loss = loss + method.span_weight * spans
         if method.merge_weight:
-            merged = phrases.merge_loss(self.geometry, points, gold["merges"])
+            tallest = None if points.is_cpu else gold["heights"].shape[1]
+            merged = phrases.merge_loss(self.geometry, points, gold["merges"], tallest)
             loss = loss + method.merge_weight * merged
         if self.pairs is not None and self.training:
             scores = phrases.homogeneity(self.geometry, *self.positions(self.pairs.draw()))
@@ -259,7 +270,7 @@ class PolarProbe(DistanceProbe):
         self.distance_weight, self.angular_weight = method.distance_weight, method.angular_weight
 
     def points_loss(self, points: Tensor, batch: Batch) -> Tensor:
-        edges, types = gold_edges(points, batch.gold)
+        edges, types = word_edges(points, batch.gold)
         angular = angular_loss(edges, types, len(self.blueprint.labels["relations"]))
         loss = self.angular_weight * len(points) * angular
         if self.distance_weight:

@@ -26,9 +26,26 @@ def perceptron_loss(distances: Tensor, parents: Tensor, mask: Tensor, margin: fl
     words = mask.bool()
     gold = _edges(parents.masked_fill(~words, -1), distances.dtype)
     weights = distances + margin * (gold + gold.mT)
-    best = minimum_spanning_trees(weights.detach().cpu().numpy(), words.cpu().numpy())
-    rival = _edges(torch.from_numpy(best).to(parents.device), distances.dtype)
-    return (((gold - rival) * weights).sum((1, 2)) / mask.sum(1)).sum()
+    if weights.is_cpu:  # where NumPy is the quicker
+        best = torch.from_numpy(minimum_spanning_trees(weights.detach().numpy(), words.numpy()))
+    else:
+        best = spanning_trees(weights.detach(), words)
+    return (((gold - _edges(best, distances.dtype)) * weights).sum((1, 2)) / mask.sum(1)).sum()
+
+
+def spanning_trees(weights: Tensor, words: Tensor) -> Tensor:
+    """Prim's algorithm from word 0, never waiting for the device; (batch, n, n) -> (batch, n)."""
+    batch, size, _ = weights.shape
+    waiting, best = words.clone(), torch.full_like(weights[:, 0], torch.inf)
+    parents = torch.full_like(words, -1, dtype=torch.long)
+    newest = parents.new_zeros(batch, 1)
+    for _ in range(size - 1):
+        waiting.scatter_(1, newest, False)
+        offered = weights.gather(1, newest[..., None].expand(batch, 1, size))[:, 0]
+        closer = waiting & (offered < best)
+        best, parents = offered.where(closer, best), newest.where(closer, parents)
+        newest = best.masked_fill(~waiting, torch.inf).argmin(1, keepdim=True)
+    return parents
 
 
 def _edges(parents: Tensor, dtype: torch.dtype) -> Tensor:

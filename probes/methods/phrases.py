@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from probes.core.errors import ProbesError
-from probes.data.examples import Examples
+from probes.data.examples import Examples, take_rows
 from probes.data.sentence import Sentence
 from probes.data.spans import SHORTEST, Span, branching_spans, merges, occurrences, recurring
 from probes.decoders.constituency import span_scores
@@ -19,12 +19,17 @@ SPAN_SHARPNESS, SPAN_THRESHOLD = 4.0, 0.3
 PAIRS_PER_STEP = 32
 
 
-def merged_positions(geometry: Geometry, words: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
+def merged_positions(
+    geometry: Geometry, words: Tensor, steps: Tensor, tallest: int | None = None
+) -> tuple[Tensor, Tensor]:
     """Put each node of the gold tree at its children's midpoint, one height at a time.
 
     From positions (batch, n, rank) and `spans.merges` padded with zeros (batch, n - 1, 3), gives
     each sentence's words and then its merged nodes (batch, 2n - 1, rank), and all the distances
     between merged pairs (merges,).
+
+    Picking out the nodes of one height waits for the device. Given the `tallest` height, all nodes
+    are instead placed again that many times, and padding has a distance of zero.
     """
     batch, size, rank = words.shape
     left, right, heights = steps.unbind(-1)
@@ -36,6 +41,13 @@ def merged_positions(geometry: Geometry, words: Tensor, steps: Tensor) -> tuple[
     )
     made = first_rows + size + torch.arange(size - 1, device=words.device)
     table = torch.cat([words, words.new_zeros(batch, size - 1, rank)], 1).flatten(0, 1)
+    if tallest is not None:
+        for _ in range(tallest):
+            table = torch.cat([words, geometry.midpoint(table[left], table[right])], 1).flatten(
+                0, 1
+            )
+        apart = geometry.separation(table[left], table[right]) * (heights > 0)
+        return table.view(batch, -1, rank), apart.flatten()
     for height in range(1, int(heights.max()) + 1 if size > 1 else 1):
         now = heights == height
         children = table[torch.stack([left[now], right[now]])]
@@ -58,9 +70,11 @@ def phrase_positions(
     return merged_positions(geometry, words, torch.from_numpy(steps))[0], rows
 
 
-def merge_loss(geometry: Geometry, points: Tensor, steps: Tensor) -> Tensor:
+def merge_loss(
+    geometry: Geometry, points: Tensor, steps: Tensor, tallest: int | None = None
+) -> Tensor:
     """The sum of the distances, as they are fitted, between the pairs that the gold tree merges."""
-    _, apart = merged_positions(geometry, geometry.place(points), steps)
+    _, apart = merged_positions(geometry, geometry.place(points), steps, tallest)
     return (apart.square() if geometry.squares else apart).sum()
 
 
@@ -118,4 +132,4 @@ class PhrasePairs:
         size = random.choice(self.sizes)
         chosen = random.choice(np.flatnonzero(self.sizes == size), PAIRS_PER_STEP)
         rows = np.array([random.choice(self.rows[i], 2, replace=False) for i in chosen])
-        return self.vectors.take(rows.T[:, :, None] + np.arange(size))
+        return take_rows(self.vectors, rows.T[:, :, None] + np.arange(size))

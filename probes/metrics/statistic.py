@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.stats import rankdata
 
 RESAMPLES = 1000
 CONFIDENCE = 0.95
@@ -114,9 +113,26 @@ class Tally(Statistic):
 
 def spearman(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Along the last axis, with ties given their mean rank; NaN where either side is constant."""
-    a, b = (rankdata(side, axis=-1) - (side.shape[-1] + 1) / 2 for side in (first, second))
+    a, b = _centred_ranks(first), _centred_ranks(second)
     with np.errstate(invalid="ignore"):
         return np.asarray((a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1)))
+
+
+def _centred_ranks(values: np.ndarray) -> np.ndarray:
+    """scipy.stats.rankdata less its mean, without the second that scipy.stats takes to import."""
+    size = values.shape[-1]
+    if not values.size:
+        return np.zeros(values.shape)
+    rows = values.reshape(-1, size)
+    order = (rows.argsort(-1) + np.arange(0, rows.size, size)[:, None]).ravel()
+    ordered, new = rows.ravel()[order], np.ones(rows.size, bool)
+    new[1:] = ordered[1:] != ordered[:-1]
+    new[::size] = True
+    starts = np.flatnonzero(new)  # of each run of ties
+    counts, ranks = np.diff(starts, append=rows.size), np.empty(rows.shape)
+    ranks.ravel()[order] = np.repeat(starts % size + (counts - size) / 2, counts)
+    ranks[np.isnan(ordered[size - 1 :: size])] = np.nan  # which sorts last
+    return ranks.reshape(values.shape)
 
 
 class PairSpearman(Statistic):

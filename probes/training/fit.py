@@ -3,7 +3,7 @@
 import math
 import signal
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,15 +11,15 @@ import torch
 from lightning_fabric.plugins.environments import LightningEnvironment
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
-from torch import Tensor
+from torch import Tensor, nn
 
-from probes.callbacks.fitting import LossMonitor, PlateauSchedule, require_finite
+from probes.callbacks.fitting import Curve, LossMonitor, PlateauSchedule, require_finite
 from probes.core.hardware import Hardware
 from probes.core.messages import quiet
 from probes.data.datamodule import ActivationDataModule, DataMode
-from probes.data.examples import Batch, Examples
+from probes.data.examples import Batch, Examples, Shelf
 from probes.methods.base import Probe
-from probes.training.muon import Muon
+from probes.training.muon import Adam, Muon
 from probes.training.recipe import Recipe
 
 
@@ -27,25 +27,31 @@ class ProbeModule(LightningModule):
     """`mean_rows` is the mean number of sentences in a batch.
 
     Dividing by it, and not by each batch's own count, makes every sentence weigh the same.
+    Several probes share their batches and nothing else: each gets the gradient of its own loss.
     """
 
     def __init__(
         self,
-        probe: Probe,
+        probes: Sequence[Probe],
         recipe: Recipe,
         total_steps: int,
         mean_rows: float,
         product_dtype: torch.dtype,
     ) -> None:
         super().__init__()
-        self.probe, self.recipe, self.product_dtype = probe, recipe, product_dtype
+        self.probes: Any = nn.ModuleList(probes)
+        self.recipe, self.product_dtype = recipe, product_dtype
         self.total_steps, self.mean_rows = total_steps, mean_rows
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self.probe.loss(batch) / self.mean_rows
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        losses = self._losses(batch) / self.mean_rows
+        return {"loss": losses.sum(), "losses": losses.detach()}
 
     def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self.probe.loss(batch)
+        return self._losses(batch).sum()
+
+    def _losses(self, batch: Batch) -> Tensor:
+        return torch.stack([probe.loss(batch).reshape(()) for probe in self.probes])
 
     def configure_optimizers(self) -> Any:
         optimizer = self._optimizer()
@@ -57,9 +63,9 @@ class ProbeModule(LightningModule):
     def _optimizer(self) -> torch.optim.Optimizer:
         rate = self.recipe.learning_rate
         if self.recipe.optimizer == "adam":
-            return torch.optim.Adam(self.probe.parameters(), rate, fused=True)
-        matrices = [projection.weight for projection in self.probe.projections()]
-        others = [p for p in self.probe.parameters() if all(p is not m for m in matrices)]
+            return Adam(self.parameters(), rate, fused=True)
+        matrices = [each.weight for probe in self.probes for each in probe.projections()]
+        others = [p for p in self.parameters() if all(p is not m for m in matrices)]
         return Muon(matrices, others, rate, self.product_dtype)
 
     def _rate_factor(self, step: int) -> float:
@@ -76,16 +82,35 @@ def fit(
     seed: int,
     data_mode: DataMode = "auto",
     logger: Logger | None = None,
+    shelf: Shelf | None = None,
 ) -> None:
-    """Train `probe` in place, and leave it on the CPU."""
+    """Train `probe` in place, and leave it on the CPU. Fits on the same vectors share a `shelf`."""
+    fit_together([probe], train, dev, recipe, hardware, seed, data_mode, logger, shelf)
+
+
+def fit_together(
+    probes: Sequence[Probe],
+    train: Examples,
+    dev: Examples,
+    recipe: Recipe,
+    hardware: Hardware,
+    seed: int,
+    data_mode: DataMode = "auto",
+    logger: Logger | None = None,
+    shelf: Shelf | None = None,
+) -> list[Curve]:
+    """`fit` each probe in one pass over the batches. Returns their training losses."""
+    if recipe.follows_dev and len(probes) > 1:
+        raise ValueError("Each probe would need a schedule of its own.")
     device = hardware.device
     data = ActivationDataModule(
-        train, dev, recipe.batching, recipe.scaling, hardware, seed, data_mode
+        train, dev, recipe.batching, recipe.scaling, hardware, seed, data_mode, shelf
     )
-    _initialise(probe, recipe, seed)
-    probe.to(device).prepare(data.train, seed)
-    steps = recipe.total_steps(data.steps)
-    callbacks: list[Callback] = [LossMonitor()]
+    for probe in probes:
+        _initialise(probe, recipe, seed)
+        probe.to(device).prepare(data.train, seed)
+    steps, monitor = recipe.total_steps(data.steps), LossMonitor()
+    callbacks: list[Callback] = [monitor]
     if recipe.follows_dev:
         callbacks.append(
             PlateauSchedule(recipe.patience, 0.1 if recipe.schedule == "plateau" else 1)
@@ -106,13 +131,15 @@ def fit(
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        trainer.fit(ProbeModule(probe, recipe, steps, data.mean_rows, data.dtype), datamodule=data)
-    probe.to(device).eval().finish(data.train)
-    probe.cpu()
-    if data.scaling is not None:
-        probe.fold(data.scaling)
-    for name, values in probe.state_dict().items():
-        require_finite(float(values.sum()), f"The probe's {name}")
+        trainer.fit(ProbeModule(probes, recipe, steps, data.mean_rows, data.dtype), datamodule=data)
+    for probe in probes:
+        probe.to(device).eval().finish(data.train)
+        probe.cpu()
+        if data.scaling is not None:
+            probe.fold(data.scaling)
+        for name, values in probe.state_dict().items():
+            require_finite(float(values.sum()), f"The probe's {name}")
+    return [{step: each[i] for step, each in monitor.losses.items()} for i in range(len(probes))]
 
 
 @torch.no_grad()

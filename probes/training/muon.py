@@ -6,6 +6,7 @@ which is very slow on CPUs that lack it, and has no place for parameters that ar
 """
 
 from collections.abc import Callable, Sequence
+from inspect import unwrap
 from typing import Any
 
 import torch
@@ -32,7 +33,18 @@ def orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     return current
 
 
-class Muon(torch.optim.Adam):
+class Adam(torch.optim.Adam):
+    """Without the wrappers for torch.compile, which take seconds to import the compiler."""
+
+    add_param_group = unwrap(torch.optim.Adam.add_param_group)
+    zero_grad = unwrap(torch.optim.Adam.zero_grad)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        return unwrap(torch.optim.Adam.step)(self, closure)
+
+
+class Muon(Adam):
     """Muon for `matrices`, and Adam at the same rate for the `others`."""
 
     def __init__(

@@ -10,7 +10,7 @@ import yaml
 from probes.cli.dashboard import build_workspace
 from probes.pipeline.config import composing
 from probes.runs.tracking import Tracking
-from tests.support import DEMO, ROOT, wandb_runs
+from tests.support import DEMO, ROOT, loopback_server, wandb_runs
 
 
 @pytest.fixture(autouse=True)
@@ -100,3 +100,70 @@ def test_the_dashboard(cli):
     assert all(word in spec for word in ("dev/uuas", '"layer"', '"rank"', "model", "probe"))
     assert "Scores against rank: dev/uuas" in cli("dashboard", "--entity=a", "--dry-run").out
     cli("dashboard", "--entity=a").refused("wandb login")
+
+
+@pytest.fixture
+def wandb_command(monkeypatch, tmp_path):
+    """W&B's own command line, in a folder and a home of their own."""
+    import wandb
+    from click.testing import CliRunner
+    from wandb.cli.cli import cli
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path / "config"))
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+
+    def run(*arguments):
+        wandb.teardown()
+        done = CliRunner().invoke(cli, arguments)
+        wandb.teardown()
+        assert done.exit_code == 0, done.output
+
+    return run
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_wandbs_own_commands_are_obeyed(wandb_command, monkeypatch, tmp_path, elsewhere):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    if elsewhere:
+        (tmp_path / "logs").mkdir()
+        monkeypatch.setenv("WANDB_DIR", str(tmp_path / "logs"))
+    for command in ("offline", "online", "disabled"):
+        wandb_command(command)
+        assert Tracking().chosen_mode() == command
+    assert Tracking().for_workers().mode == "disabled"
+    assert Tracking(mode="offline").chosen_mode() == "offline"
+    monkeypatch.setenv("WANDB_MODE", "online")
+    assert Tracking().chosen_mode() == "online"
+
+
+def test_a_login_to_a_server_of_ones_own(wandb_command, cli, quick, monkeypatch):
+    def unreachable(**options):
+        asked.append((options["mode"], options["settings"].base_url))
+        raise ConnectionError
+
+    asked = []
+    with loopback_server({}) as (url, _):
+        monkeypatch.setenv("WANDB_BASE_URL", url)
+        wandb_command("login", "--host", url, "--no-verify", "0" * 40)
+        monkeypatch.delenv("WANDB_BASE_URL")
+        monkeypatch.delenv("WANDB_API_KEY", raising=False)
+        monkeypatch.setattr("wandb.init", unreachable)
+        assert cli("train", *quick, *DEMO).status == 0
+    assert asked == [("online", url)]
+
+
+def test_damaged_settings_upload_nothing(monkeypatch, tmp_path):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
+    for text in ("mode = offline", "[default]\nmode = ofline"):
+        (tmp_path / "settings").write_text(text)
+        assert Tracking().chosen_mode() == "offline"
+
+
+def test_ranks_that_share_a_pass_each_log_their_own_loss(cli, quick):
+    sweep = cli("train", "-m", *quick, *DEMO, "rank=4,8", "sweep.report=false")
+    small, large = (run["history"][0]["train/loss"] for run in wandb_runs(sweep.folder))
+    (single,) = wandb_runs(cli("train", *quick, *DEMO).folder)
+    assert small != large == single["history"][0]["train/loss"]

@@ -11,6 +11,7 @@ from probes.pipeline.config import composing
 from probes.pipeline.sweeps import grids
 from probes.pipeline.sweeps.launcher import HydraLauncher
 from probes.pipeline.train import Training
+from probes.runs.saved_probe import SavedProbe
 from tests.support import DEMO, ROOT, save_tiny_model, write_treebank
 
 
@@ -186,3 +187,57 @@ def test_layers_that_differ_in_precision_form_one_curve_and_distorted_fits_are_r
     found = (json.loads(path.read_text()) for path in sorted(folder.glob("*/results.json")))
     assert [results["config"]["precision"] for results in found] == ["bf16", "fp32"]
     assert (folder / "report" / "layer_curves.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "passes"),
+    [
+        (["probe=polar"], [2, 2]),
+        (["probe=poincare", "probe.learn_curvature=true"], [2, 2]),
+        (["control=control_task"], [2, 2]),
+        (["recipe=paper"], [1, 1, 1, 1]),
+    ],
+)
+def test_ranks_share_a_pass_and_give_the_probes_of_single_runs(
+    cli, quick, sweep, monkeypatch, settings, passes
+):
+    from probes.data.store.vectors import Vectors
+    from probes.training import fit
+
+    sizes, original = [], fit.fit_together
+    monkeypatch.setattr(fit, "fit_together", lambda *a: sizes.append(len(a[0])) or original(*a))
+    placed = counted(monkeypatch, Vectors, "make_resident")
+    done = sweep(*DEMO, *settings, "rank=4,8", "seed=0,1")
+    assert sizes == passes
+    assert len(placed) == (1 if "probe" in settings[0] else 2)  # for each seed, or train and dev
+    single = cli("train", *quick, *DEMO, *settings, "seed=1")
+    (inside,) = done.folder.glob("*rank8-seed1*")
+    assert scores(done.folder)[inside.name] == single.metrics
+    ours, theirs = (SavedProbe.read(folder).tensors for folder in (inside, single.folder))
+    assert all(ours[name].equal(theirs[name]) for name in theirs)
+
+
+def test_a_rank_that_diverges_fails_alone(sweep, monkeypatch):
+    from probes.methods.distance import DistanceProbe
+
+    original = DistanceProbe.loss
+    monkeypatch.setattr(
+        DistanceProbe, "loss", lambda s, b: original(s, b) / (s.blueprint.rank != 4)
+    )
+    done = sweep(*DEMO, "rank=2,4,8")
+    assert "rank=4: The training loss" in done.err.partition("Failed jobs: 1")[2]
+    assert len(stamps(done.folder)) == 2
+
+
+def test_no_fit_takes_the_vectors_of_another(cli, quick, sweep):
+    grid = [
+        "control=none,random_init",
+        "recipe.scaling=none,whiten",
+        "seed=0,1",
+        "recipe.max_steps=3",
+    ]
+    found = list(scores(sweep(*DEMO, *grid).folder).values())
+    for last in (["control=random_init", "seed=1"], ["control=none", "seed=0"]):
+        assert (
+            cli("train", *quick, *DEMO, "recipe.scaling=whiten", grid[-1], *last).metrics in found
+        )

@@ -7,17 +7,17 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from probes.core.errors import ProbesError, first_line
 from probes.pipeline.activations import Memo, Setup
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.experiment import Experiment
-from probes.pipeline.train import Training
+from probes.pipeline.train import Training, kept_vectors
 from probes.runs.results import RESULTS, Results, is_intact, read_results
 from probes.runs.saved_probe import SavedProbe
 
@@ -38,6 +38,16 @@ def shared_memo(sweep: str) -> Memo:
 class Job(ABC):
     title: str  # the overrides that tell it from the others
     folder: Path
+    # True if it will run on hardware other than that of the process which plans it.
+    remote: bool = field(default=False, kw_only=True)
+
+    @property
+    @abstractmethod
+    def device(self) -> str: ...
+
+    @abstractmethod
+    def on(self, device: str) -> Self:
+        """The same job on another device."""
 
     @abstractmethod
     def work(self, sweep: str) -> None: ...
@@ -73,20 +83,30 @@ class FitJob(Job):
     experiment: Experiment
     identity: str
     other_layers: tuple[int, ...] = ()
+    other_ranks: tuple[int, ...] = ()
 
-    def training(self, sweep: str) -> Training:
-        training = Training(Setup(self.experiment, True, shared_memo(sweep)))
-        training.setup.other_layers = self.other_layers
-        return training
+    @property
+    def device(self) -> str:
+        return self.experiment.device
+
+    def on(self, device: str) -> Self:
+        return replace(self, experiment=self.experiment.model_copy(update={"device": device}))
+
+    def setup(self, sweep: str, **changes: Any) -> Setup:
+        setup = Setup(self.experiment.model_copy(update=changes), True, shared_memo(sweep))
+        setup.other_layers = self.other_layers
+        return setup
 
     def work(self, sweep: str) -> None:
-        self.training(sweep).run(self.folder)
+        Training(self.setup(sweep), self.other_ranks).run(self.folder)
 
     def matches(self, results: Results) -> bool:
         # A run that did not name its audio or HDF5 files could not be pooled with one that does.
         named = results.data.inputs is not None or self.experiment.model.reads_text
         if not named or results.identity != self.identity:
             return False
+        if self.remote:  # its worker checked the precision, which takes the model and the device
+            return True
         stored = results.config["precision"]  # `auto` may have chosen one that distorts the model
         setup = Setup(self.experiment, training=True)
         return (
@@ -101,10 +121,20 @@ class EvaluationJob(Job):
     fit: FitJob
     changes: dict[str, Any]
 
+    @property
+    def device(self) -> str:
+        return str(self.changes.get("device") or self.fit.device)
+
+    def on(self, device: str) -> Self:
+        return replace(self, changes=self.changes | {"device": device})
+
     def work(self, sweep: str) -> None:
+        kept_vectors(shared_memo(sweep)).clear()  # the model may need the room
         self._evaluation().publish(self.folder)
 
     def matches(self, results: Results) -> bool:
+        if self.remote:
+            return replace(self.on("cpu"), remote=False).matches(results)
         if results.origin.probe != SavedProbe.read(self.fit.folder).name:
             return False
         if "dataset" not in self.changes:

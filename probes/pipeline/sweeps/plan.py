@@ -1,5 +1,6 @@
 """From a sweep's settings to its jobs, each with a folder named by its config."""
 
+import contextlib
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from pydantic import Field
 
 from probes.core.errors import ProbesError
 from probes.core.files import digest
+from probes.core.hardware import DTYPES
 from probes.core.parts import Positive, Settings
 from probes.models.loaded import Loaded
 from probes.pipeline.sweeps.jobs import EvaluationJob, FitJob, shared_memo
@@ -49,26 +51,46 @@ class Planned:
 
     @cached_property
     def entries(self) -> list[Path]:
-        """In the activation store. Their precision may have to be checked, on the model."""
-        setup = self.job.training(self.sweep).setup
-        whole = setup.corpus.splits.values() if setup.layers else ()
-        splits = [part for split in whole for part in setup.stored(split)]
-        try:
-            return [f for s in splits for f in setup.store.folders(setup.encoder, s, setup.layers)]
-        except ProbesError:  # the job meets it again, and reports it
-            return []
+        """In the activation store. Their precision may have to be checked, on the model.
+
+        A remote worker chooses its own precision, so then these are the entries of every one.
+        """
+        choices: list[dict[str, str]] = [{}]
+        if self.job.remote:
+            given = self.job.experiment.precision
+            choices = [{"device": "cpu", "precision": p} for p in DTYPES if given in (p, "auto")]
+        found = []
+        for changes in choices:
+            setup = self.job.setup(self.sweep, **changes)
+            with contextlib.suppress(ProbesError):  # the job meets it again, and reports it
+                for split in setup.corpus.splits.values() if setup.layers else ():
+                    for part in setup.stored(split):
+                        found += setup.store.folders(setup.encoder, part, setup.layers)
+        return found
+
+    @property
+    def input(self) -> str:
+        """The same for fits whose layers one pass of the model can give."""
+        return self.entries[0].name.partition("-")[0] if self.entries else ""
 
 
 class Plan:
     """Every fit is checked as it is added, so that all mistakes show before any long work."""
 
-    def __init__(self, folder: Path, name: str, loaded: Loaded | None = None) -> None:
-        self.folder, self.name, self.loaded = folder, name, loaded
+    def __init__(
+        self, folder: Path, name: str, loaded: Loaded | None = None, remote: bool = False
+    ) -> None:
+        self.folder, self.name, self.loaded, self.remote = folder, name, loaded, remote
         self.fits: dict[Path, Planned] = {}
         self.failures: dict[str, str] = {}
 
     def add_fit(self, title: str, config: dict[str, Any], checkpoint: tuple[str, ...]) -> None:
         config["wandb"]["group"] = config["wandb"]["group"] or self.folder.name
+        device = config["device"]
+        if self.remote:
+            if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(device)):
+                raise ProbesError(f"device={device} is not known. Choose from: auto, cpu, cuda.")
+            config["device"] = "cpu"  # only for checking; no folder's name depends on it
         training = Training.of(config, self.loaded, shared_memo(self.name))
         setup, names = training.setup, training.planned.names()
         parts = [names["dataset"], names["probe"], Path(names["model"]).name]
@@ -78,7 +100,9 @@ class Plan:
         folder = self.folder / "-".join([*map(slug, map(str, parts)), training.settings_digest[:8]])
         # A worker has its own hardware, and must use the folders that were chosen here.
         places = {key: getattr(training.planned, key) for key in ("data_dir", "cache_dir")}
-        job = FitJob(title, folder, setup.experiment.model_copy(update=places), training.identity)
+        own = {"device": device, "wandb": setup.experiment.wandb.for_workers()}
+        experiment = setup.experiment.model_copy(update=places | (own if self.remote else {}))
+        job = FitJob(title, folder, experiment, training.identity, remote=self.remote)
         settings = training.planned.model_dump(mode="json")
         self.fits.setdefault(folder, Planned(job, settings, checkpoint, setup.layers, self.name))
 
@@ -92,7 +116,8 @@ class Plan:
         folder = fit.folder.with_name(f"{fit.folder.name}--{slug(title)}-{digest(own)[:8]}")
         shared = fit.experiment.model_dump(mode="json", include=set(INCIDENTAL) - typed)
         if all(job.folder != folder for job in planned.evaluations):
-            job = EvaluationJob(f"{fit.title}, then {title}", folder, fit, changes | shared)
+            title = f"{fit.title}, then {title}"
+            job = EvaluationJob(title, folder, fit, changes | shared, remote=self.remote)
             planned.evaluations.append(job)
 
     def require_some_fit(self) -> None:
@@ -100,17 +125,33 @@ class Plan:
             raise ProbesError("\n".join(list(dict.fromkeys(self.failures.values()))[:5]))
 
 
-def share_extraction(waiting: list[Planned]) -> None:
-    """Tell each fit which other layers of its input are wanted, so that one pass serves all."""
+def share_work(waiting: list[Planned]) -> None:
+    """Tell each fit which other layers of its input are wanted, so that one pass serves all.
 
-    def input_of(planned: Planned) -> str:
-        return planned.entries[0].name.partition("-")[0] if planned.entries else ""
-
+    Then put the fits of one layer side by side, because a worker keeps its latest vectors.
+    """
     wanted: dict[str, set[int]] = defaultdict(set)
+    places: dict[tuple[str, tuple[int, ...]], int] = {}
     for planned in waiting:
-        wanted[input_of(planned)].update(planned.layers)
+        wanted[planned.input].update(planned.layers)
+        places.setdefault((planned.input, planned.layers), len(places))
     for planned in waiting:
-        planned.job.other_layers = tuple(sorted(wanted[input_of(planned)]))
+        planned.job.other_layers = tuple(sorted(wanted[planned.input]))
+    waiting.sort(key=lambda planned: places[planned.input, planned.layers])
+
+
+def share_batches(waiting: list[Planned]) -> None:
+    """Put fits that differ only in rank side by side, and tell each which ranks follow it.
+
+    One process must then run them all.
+    """
+    families: dict[str, list[Planned]] = defaultdict(list)
+    for planned in waiting:
+        families[digest(planned.settings | {"rank": None})].append(planned)
+    for family in families.values():
+        for index, planned in enumerate(family, 1):
+            planned.job.other_ranks = tuple(later.job.experiment.rank for later in family[index:])
+    waiting[:] = (planned for family in families.values() for planned in family)
 
 
 def matches(settings: dict[str, Any], key: str, values: list[Any]) -> bool:

@@ -24,9 +24,11 @@ from probes.pipeline.sweeps.plan import (
     Planned,
     SweepSettings,
     matches,
-    share_extraction,
+    share_batches,
+    share_work,
     slug,
 )
+from probes.pipeline.train import announce_hardware
 from probes.report.build import Report, build_report
 from probes.report.options import Options
 from probes.runs.results import check_writable
@@ -64,12 +66,12 @@ def sweep(
         raise ProbesError(
             "A loaded model cannot be sent to a launcher. Save it and name its folder."
         )
-    plan = Plan(folder, uuid.uuid4().hex, loaded)
+    launcher = HydraLauncher(master, folder, uuid.uuid4().hex)
+    plan = Plan(folder, launcher.sweep, loaded, launcher.remote)
     try:
         _add_fits(plan, composer, fits)
         _add_evaluations(plan, composer, settings)
         check_writable(folder)
-        launcher = HydraLauncher(master, folder, plan.name)
         with launcher.running:
             run_plan(plan, launcher, settings.max_stored_checkpoints)
     finally:
@@ -137,6 +139,7 @@ def _add_evaluations(plan: Plan, composer: Composer, settings: SweepSettings) ->
 class Launcher(Protocol):
     # True if workers split this machine's cores, so that extraction is quicker before they start.
     shares_cores: bool
+    in_process: bool
 
     def launch(self, jobs: Sequence[Job]) -> list[str | None]:
         """What went wrong in each job, or None."""
@@ -161,7 +164,9 @@ def run_plan(plan: Plan, launcher: Launcher, max_stored_checkpoints: int) -> Non
         ]
         waiting = [planned for planned in stage if planned.job.folder not in finished]
         with _removing_new_files(plan, waiting if temporary else []):
-            share_extraction(waiting)
+            share_work(waiting)
+            if launcher.in_process:
+                share_batches(waiting)
             if launcher.shares_cores:
                 _extract_here(plan, waiting)
             _launch(plan, launcher, [planned.job for planned in waiting], progress)
@@ -186,7 +191,8 @@ def _extract_here(plan: Plan, waiting: list[Planned]) -> None:
     for planned in waiting:
         if not all(entry.exists() for entry in planned.entries):
             with contextlib.suppress(ProbesError):  # the job meets it again, and reports it
-                setup = planned.job.training(plan.name).setup
+                setup = planned.job.setup(plan.name)
+                announce_hardware(setup)
                 setup.vectors(list(setup.corpus.splits.values()))
 
 
@@ -194,7 +200,7 @@ def _extract_here(plan: Plan, waiting: list[Planned]) -> None:
 def _removing_new_files(plan: Plan, fits: list[Planned]) -> Iterator[None]:
     """Afterwards, remove the activations and hub weights that were not there before."""
     one_each = {planned.checkpoint: planned for planned in fits if planned.layers}
-    encoders = (planned.job.training(plan.name).setup.unchecked for planned in one_each.values())
+    encoders = (p.job.setup(plan.name, device="cpu").unchecked for p in one_each.values())
     checkpoints: list[Checkpoint] = [c for e in encoders if (c := getattr(e, "checkpoint", None))]
     downloads = [checkpoint for checkpoint in checkpoints if not checkpoint.has_weights()]
     entries = {entry for planned in fits for entry in planned.entries if not entry.exists()}

@@ -1,0 +1,62 @@
+"""What a launcher calls for each job, in whichever process it runs."""
+
+import itertools
+import logging
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from filelock import BaseFileLock, FileLock, Timeout
+from omegaconf import DictConfig
+
+from probes.core.messages import showing_messages
+from probes.core.startup import import_lightning
+from probes.pipeline.sweeps.jobs import Job
+
+log = logging.getLogger(__name__)
+
+ANY_GPU = ("auto", "cuda")
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+@dataclass
+class Worker:
+    jobs: list[Job]
+    sweep: str
+    threads: int | None
+    seats: Path | None = None  # a folder by which one machine's workers share out its GPUs
+    environment: dict[str, str | None] = field(default_factory=dict)  # None unsets
+    planner: int = field(default_factory=os.getpid)
+
+    def __call__(self, config: DictConfig) -> str | None:
+        return self.run(self.jobs[config.job])
+
+    def run(self, job: Job) -> str | None:
+        for name, value in self.environment.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+        if self.threads:
+            torch.set_num_threads(self.threads)
+        if os.getpid() != self.planner:
+            import_lightning()
+        if self.seats and job.device in ANY_GPU and (gpus := torch.cuda.device_count()) > 1:
+            job = job.on(f"cuda:{_seat(self.seats)[0] % gpus}")
+        with showing_messages():
+            if problem := job.attempt(self.sweep):
+                log.warning("%s failed: %s", job.title, problem)
+        return problem
+
+
+@lru_cache(maxsize=1)
+def _seat(folder: Path) -> tuple[int, BaseFileLock]:
+    """The lowest number that no other living worker holds, and the lock that keeps it."""
+    for number in itertools.count():
+        lock = FileLock(folder / str(number))
+        with suppress(Timeout):
+            lock.acquire(timeout=0)
+            break
+    return number, lock

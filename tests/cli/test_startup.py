@@ -1,0 +1,89 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis.extra.numpy import array_shapes, arrays
+from hypothesis.strategies import sampled_from
+from scipy.stats import rankdata
+
+from probes.cli.main import main
+from probes.core.workspace import Workspace
+from probes.data.readers import conll, remembered
+from probes.metrics.statistic import _centred_ranks
+from tests.support import CASES, DEMO, ROOT, cases, wandb_runs, write_treebank
+
+WARM_RUN = """
+import sys
+from probes.cli.main import main
+assert main(sys.argv[1:]) == 0
+heavy = {"torchmetrics", "torch._dynamo", "transformers", "scipy.stats", "pandas", "sympy"}
+assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
+
+from pytorch_lightning.core.module import Metric
+from types import SimpleNamespace
+assert not isinstance(3, Metric)
+sys.modules["torchmetrics"] = SimpleNamespace(Metric=int)
+assert isinstance(3, Metric)
+"""
+
+
+def test_a_warm_run_imports_nothing_heavy_that_it_does_not_use(cli, quick, tmp_path):
+    arguments = ["train", *quick, *DEMO, "probe=poincare", "probe.learn_curvature=true"]
+    expected = cli(*arguments).metrics
+    arguments += ["figures=true", "wandb.mode=offline", f"hydra.run.dir={tmp_path / 'warm'}"]
+    subprocess.run([sys.executable, "-c", WARM_RUN, *arguments], cwd=ROOT, check=True)
+    (logged,) = wandb_runs(tmp_path / "warm")
+    assert logged["history"][-1].items() >= expected.items()
+
+
+@given(arrays(float, array_shapes(), elements=sampled_from([0, 1, 2.5, -3, np.inf, np.nan])))
+def test_ranks_are_those_of_scipy(values):
+    expected = rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2
+    np.testing.assert_array_equal(_centred_ranks(values), expected)
+
+
+@pytest.mark.parametrize("name", cases("conllu", "read"))
+def test_a_remembered_file_is_read_as_it_was_parsed(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(remembered, "SMALLEST_BYTES", 0)
+    expected, workspace = conll.read(CASES / name), Workspace(tmp_path, tmp_path)
+    assert remembered.read_conll(CASES / name, workspace) == expected
+    monkeypatch.setattr(conll, "read", None)
+    assert remembered.read_conll(CASES / name, workspace) == expected
+
+
+def test_an_edited_file_or_a_damaged_memo_is_parsed_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(remembered, "SMALLEST_BYTES", 0)
+    path, workspace = write_treebank(tmp_path / "a.conllu"), Workspace(tmp_path, tmp_path)
+    before = remembered.read_conll(path, workspace)
+    (memo,) = tmp_path.glob("memos/*")
+    memo.write_text(memo.read_text().replace("nsubj", "csubj"))
+    assert remembered.read_conll(path, workspace) == before
+    path.write_text(path.read_text().replace("nsubj", "csubj"))
+    assert remembered.read_conll(path, workspace) == conll.read(path) != before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["--layer", "3"], "layer=3?"),
+        (["--layer=3", "probe=polar"], "layer=3?"),
+        (["-m", "--rank", "8,16", "--cache-dir", "my cache"], "rank=8,16 'cache_dir=my cache'?"),
+        (["--model.name", "a/b", "--experiment", "polar"], "model.name=a/b experiment=polar?"),
+        (["--seed", "layer=3"], "seed=VALUE?"),
+    ],
+)
+def test_a_flag_is_answered_with_its_setting(cli, arguments, advice):
+    done = cli("train", *arguments)
+    done.refused(f"Did you mean {advice}")
+    assert "usage" not in done.err
+
+
+@pytest.mark.parametrize("flag", ["-m", "--multirun", "--multi", "hydra.mode=MULTIRUN"])
+def test_the_config_of_a_sweep_is_that_of_its_first_job(capsys, flag):
+    assert main(["train", flag, "layer=range(3,6)", "probe=polar,depth", "--cfg", "job"]) == 0
+    out, err = capsys.readouterr()
+    assert "layer: 3" in out
+    assert "label: polar" in out
+    assert err == "This is the first job of the sweep over layer, probe.\n"
