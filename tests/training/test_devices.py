@@ -29,7 +29,16 @@ from probes.pipeline.trial import trial_fit
 from probes.training.muon import Muon
 from tests.support import DEMO, sentence
 
-PROBES = ["structural", "polar", "perceptron", "poincare", "hyperboloid", "gnomonic", "pos"]
+PROBES = [
+    "structural",
+    "polar",
+    "perceptron",
+    "poincare",
+    "hyperboloid",
+    "gnomonic",
+    "pos",
+    "offset",
+]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
