@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -90,9 +91,10 @@ class RunLogger(WandbLogger):
 @contextmanager
 def _without_pandas() -> Iterator[None]:
     """W&B would import pandas, which takes a second, to ask whether each image is a DataFrame."""
-    before = getattr(wandb.util, "pd_available", False)
-    wandb.util.pd_available = False  # it then goes by the name of the type
+    util: Any = sys.modules["wandb.util"]
+    before = getattr(util, "pd_available", False)
+    util.pd_available = False  # it then goes by the name of the type
     try:
         yield
     finally:
-        wandb.util.pd_available = before
+        util.pd_available = before

@@ -2,7 +2,7 @@
 
 import base64
 from dataclasses import fields
-from itertools import chain, pairwise, repeat
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +29,8 @@ def read_conll(path: Path, workspace: Workspace) -> list[Sentence]:
     except OSError:  # the reader says what is wrong
         return conll.read(path)
     columns = workspace.remember(key, lambda: _encode(conll.read(path)))
-    values = (
-        _decode(columns[field.name]) if field.name in columns else repeat(field.default)
-        for field in fields(Sentence)
-    )
-    return list(map(Sentence, *values))
+    rows = zip(*map(_decode, columns.values()), strict=True)
+    return [Sentence(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
 def _encode(sentences: list[Sentence]) -> dict[str, Any]:

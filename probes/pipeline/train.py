@@ -167,7 +167,7 @@ class Training:
     def _shared(self) -> Shared:
         """What the last fit left, unless it read other vectors."""
         setup, e = self.setup, self.experiment
-        key = [setup.corpus.digest, e.target.model_dump(), e.recipe.scaling, e.data_mode]
+        key: list[Any] = [setup.corpus.digest, e.target.model_dump(), e.recipe.scaling, e.data_mode]
         key += [str(setup.hardware), setup.layers]
         if setup.layers:
             inputs = [setup.encoder.fingerprint(split) for split in setup.corpus.splits.values()]

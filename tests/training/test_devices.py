@@ -81,8 +81,12 @@ def steps_on(device, fit):
 
 
 @pytest.mark.parametrize("probe", PROBES)
-def test_an_epoch_makes_one_copy_and_never_waits(quick, probe):
-    steps = steps_on("meta", training(*quick, f"probe={probe}", "device=cpu"))
+def test_an_epoch_makes_one_copy_and_never_waits(quick, probe, monkeypatch):
+    fit, generator = training(*quick, f"probe={probe}", "device=cpu"), torch.Generator
+    fit.examples()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "Generator", lambda *_: generator())  # there is none for `meta`
+        steps = steps_on("meta", fit)
     with Counting() as counted:
         assert len(list(steps)) > 5
     assert counted.calls["copies"] == 1
