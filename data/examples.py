@@ -25,6 +25,7 @@ class Batch:
     mask: Tensor  # (batch, n); 1.0 for a word and 0.0 for padding
     gold: dict[str, Tensor]  # each (batch, ...), padded with zeros
     members: np.ndarray  # which items of the split these are
+    typed: Tensor | None = None  # where gold["types"], flattened, is not 0; found on the host
 
 
 @dataclass(frozen=True)
@@ -129,12 +130,15 @@ class SentenceExamples(Examples):
             positions = np.arange(lengths.max())
             rows = self.split.starts[group, None] + np.minimum(positions, lengths - 1)
             plans.append([rows, positions < lengths, *(t.locate(group) for t in tables.values())])
+            if "types" in tables:
+                plans[-1].append(tables["types"].nonzero(group))
         placed = _copy_together([array for plan in plans for array in plan], self.vectors.device)
         for group, (host_rows, *_) in zip(groups, plans, strict=True):
             rows, mask = next(placed), next(placed)
             gold = {name: table.take(group, next(placed)) for name, table in tables.items()}
             vectors = self.vectors.take(rows if _is_resident(self.vectors) else host_rows)
-            yield Batch(vectors, mask.float(), gold, group)
+            typed = next(placed) if "types" in tables else None
+            yield Batch(vectors, mask.float(), gold, group, typed)
 
     @cached_property
     def _tables(self) -> dict[str, "Ragged"]:
@@ -154,7 +158,8 @@ class Ragged:
         self.shapes = np.array([array.shape or (1,) for array in arrays])
         sizes, spare = self.shapes.prod(1), np.zeros(self.shapes[:, -1].max(), arrays[0].dtype)
         self.starts = sizes.cumsum() - sizes
-        self.flat = torch.from_numpy(np.concatenate([*arrays, spare], None)).to(device)
+        self.on_host = np.concatenate([*arrays, spare], None)
+        self.flat = torch.from_numpy(self.on_host).to(device)
         self.steps = torch.arange(len(spare), device=device)
 
     def locate(self, items: np.ndarray) -> np.ndarray:
@@ -167,6 +172,14 @@ class Ragged:
             row, inside = row * size + along, inside & (along < size)
         starts = self.starts[items].reshape(lengths.shape)
         return np.stack([(starts + row * lengths) * inside, lengths * inside])
+
+    def nonzero(self, items: np.ndarray) -> np.ndarray:
+        """Where `take(items)`, flattened, is not zero, found without the device."""
+        (first, lengths), steps = (
+            self.locate(items)[..., None],
+            np.arange(self.shapes[items, -1].max()),
+        )
+        return np.flatnonzero((self.on_host[first + steps] != 0) & (steps < lengths))
 
     def take(self, items: np.ndarray, located: Tensor | None = None) -> Tensor:
         """Those arrays, each padded with zeros to the largest on every axis, (items, ...)."""

@@ -32,36 +32,31 @@ def angular_loss(edges: Tensor, types: Tensor, type_count: int) -> Tensor:
     """Mean over all pairs of (cos(s, s') - [same type])^2; (edges, rank) and (edges,) -> ().
 
     With unit edges U and one-hot types Y the sum is |U'U|^2 - 2 |Y'U|^2 + sum_c n_c^2, which
-    needs no edges x edges matrix. Edges of type -1 are left out.
+    needs no edges x edges matrix.
     """
-    units = normalize(edges, dim=-1, eps=1e-6) * (types >= 0)[:, None]
+    units = normalize(edges, dim=-1, eps=1e-6)
     one_hot = (types[:, None] == torch.arange(type_count, device=types.device)).to(units.dtype)
-    counts = one_hot.sum(0)
     total = (
         (units.T @ units).square().sum()
         - 2 * (one_hot.T @ units).square().sum()
-        + counts.square().sum()
+        + one_hot.sum(0).square().sum()
     )
-    return total / counts.sum().clamp_min(1).square()
+    return total / max(1, len(edges)) ** 2
 
 
-def word_edges(points: Tensor, gold: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """s = z_head - z_dependent and its type, for each of `parents`: (slots, rank) and (slots,).
+def gold_edges(
+    points: Tensor, gold: dict[str, Tensor], slots: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """s = z_head - z_dependent and its type, for each typed edge: (edges, rank) and (edges,).
 
-    `types` and `parents` are (batch, n), or (batch, n, most heads) in a graph. The type is -1
-    where there is no typed edge. Dropping those would wait for the device.
+    `types` and `parents` are (batch, n), or (batch, n, most heads) in a graph. `slots` is
+    `Batch.typed`; without it, finding the edges waits for the device.
     """
-    batch, size, rank = points.shape
-    firsts = torch.arange(0, batch * size, size, device=points.device)
-    heads = gold["parents"].flatten(1).clamp_min(0) + firsts[:, None]
-    ends = points.flatten(0, 1).index_select(0, heads.flatten()).view(batch, size, -1, rank)
-    return (ends - points[:, :, None]).reshape(-1, rank), gold["types"].flatten() - 1
-
-
-def gold_edges(points: Tensor, gold: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """The typed edges of `word_edges`: (edges, rank) and (edges,)."""
-    edges, types = word_edges(points, gold)
-    return edges[types >= 0], types[types >= 0]
+    types, size, flat = gold["types"].flatten(), points.shape[1], points.flatten(0, 1)
+    slots = types.nonzero()[:, 0] if slots is None else slots
+    dependents = slots // (len(types) // len(flat))
+    heads = dependents - dependents % size + gold["parents"].flatten()[slots]
+    return flat.index_select(0, heads) - flat.index_select(0, dependents), types[slots] - 1
 
 
 class Prototypes(nn.Module):

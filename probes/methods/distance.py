@@ -25,7 +25,6 @@ from probes.losses import (
     depth_loss,
     distance_loss,
     gold_edges,
-    word_edges,
 )
 from probes.methods import phrases
 from probes.methods.base import (
@@ -270,7 +269,7 @@ class PolarProbe(DistanceProbe):
         self.distance_weight, self.angular_weight = method.distance_weight, method.angular_weight
 
     def points_loss(self, points: Tensor, batch: Batch) -> Tensor:
-        edges, types = word_edges(points, batch.gold)
+        edges, types = gold_edges(points, batch.gold, batch.typed)
         angular = angular_loss(edges, types, len(self.blueprint.labels["relations"]))
         loss = self.angular_weight * len(points) * angular
         if self.distance_weight:

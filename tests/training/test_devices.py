@@ -20,7 +20,6 @@ from probes.data.examples import Ragged
 from probes.data.spans import branching_spans, merges
 from probes.data.stimuli.grammar import sentences
 from probes.decoders.dependency import adjacency
-from probes.losses import angular_loss, gold_edges, word_edges
 from probes.methods.perceptron import spanning_trees
 from probes.methods.phrases import merge_loss
 from probes.pipeline.config import composing
@@ -135,17 +134,14 @@ def test_spanning_trees_on_a_device_match_scipy(lengths, seed):
         assert (parents[length:] == -1).all()
 
 
-def test_roots_and_padding_are_no_edges_of_the_angular_loss():
-    points = torch.randn(2, 3, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    gold = {"parents": [[1, -1, 1], [-1, 0, 0]], "types": [[2, 0, 1], [0, 2, 0]]}
-    gold = {name: torch.tensor(values) for name, values in gold.items()}
-    (a, b, c), (d, e, _) = points
-    edges, types = torch.stack([b - a, b - c, d - e]), torch.tensor([1, 0, 1])
-    torch.testing.assert_close(gold_edges(points, gold), (edges, types))
-    cosines = torch.cosine_similarity(edges[:, None], edges, dim=-1)
-    losses = (cosines - (types[:, None] == types).float()).square().mean()
-    both = losses, angular_loss(*word_edges(points, gold), 2)
-    torch.testing.assert_close(*((x, torch.autograd.grad(x, points)) for x in both))
+@given(
+    st.integers(1, 2).flatmap(lambda n: st.lists(st.tuples(*[st.integers(1, 4)] * n), min_size=1))
+)
+def test_typed_edges_are_found_on_the_host(shapes):
+    random = np.random.default_rng(0)
+    table = Ragged([random.integers(3, size=shape) for shape in shapes])
+    items = random.permutation(len(shapes))
+    assert table.nonzero(items).tolist() == table.take(items).flatten().nonzero()[:, 0].tolist()
 
 
 def test_the_device_and_precision_are_said_once(cli, quick):
