@@ -44,13 +44,16 @@ def angular_loss(edges: Tensor, types: Tensor, type_count: int) -> Tensor:
     return total / max(1, len(edges)) ** 2
 
 
-def gold_edges(points: Tensor, gold: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+def gold_edges(
+    points: Tensor, gold: dict[str, Tensor], slots: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """s = z_head - z_dependent and its type, for each typed edge: (edges, rank) and (edges,).
 
-    `types` and `parents` are (batch, n), or (batch, n, most heads) in a graph.
+    `types` and `parents` are (batch, n), or (batch, n, most heads) in a graph. `slots` is
+    `Batch.typed`; without it, finding the edges waits for the device.
     """
     types, size, flat = gold["types"].flatten(), points.shape[1], points.flatten(0, 1)
-    slots = types.nonzero()[:, 0]
+    slots = types.nonzero()[:, 0] if slots is None else slots
     dependents = slots // (len(types) // len(flat))
     heads = dependents - dependents % size + gold["parents"].flatten()[slots]
     return flat.index_select(0, heads) - flat.index_select(0, dependents), types[slots] - 1
