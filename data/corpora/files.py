@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from probes.data.corpora.base import SPLITS, FileDataset, Request, UserPath
-from probes.data.readers import brackets, conll
+from probes.data.readers import brackets
 from probes.data.readers.parsing import Layout, Parser, parse_files
+from probes.data.readers.remembered import read_conll
 from probes.data.readers.text import list_files
 from probes.data.sentence import Corpus
 
@@ -18,7 +19,7 @@ _WSJ_FILE = re.compile(r"wsj_(\d\d)\d\d\.", re.IGNORECASE)
 
 class ConlluFiles(FileDataset):
     def read(self, request: Request) -> Corpus:
-        return self.read_files(request, conll.read)
+        return self.read_files(request, lambda path: read_conll(path, request.workspace))
 
 
 class BracketFiles(FileDataset):

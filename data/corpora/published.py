@@ -12,7 +12,8 @@ from probes.core.errors import ProbesError
 from probes.core.files import download, write_atomically
 from probes.core.parts import Natural, Positive
 from probes.data.corpora.base import SPLITS, Dataset, Request, hold_out
-from probes.data.readers import brackets, conll
+from probes.data.readers import brackets
+from probes.data.readers.remembered import read_conll
 from probes.data.readers.text import read_lines
 from probes.data.sentence import Corpus
 from probes.data.stimuli.grammar import sentences
@@ -32,7 +33,7 @@ class PublishedTreebank(Dataset):
             path = request.workspace.data_dir / self.folder / url.rpartition("/")[2]
             if not path.exists():
                 download(url, self.sha256[split], path, _by_hand(path))
-            splits[split] = conll.read(path)
+            splits[split] = read_conll(path, request.workspace)
             if hashlib.sha256(path.read_bytes()).hexdigest() != self.sha256[split]:
                 notes.append(f"{path.name} differs from the published file; it is used as it is.")
         return self.corpus(splits, notes)

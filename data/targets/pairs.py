@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probes.data.examples import Batch, Batching, Examples
+from probes.data.examples import Batch, Batching, Examples, take_rows, to_device
 from probes.data.sentence import Split
 from probes.data.store.entry import Entry
 from probes.data.store.vectors import Vectors
@@ -57,8 +57,8 @@ class PairExamples(Examples):
 
     def batch(self, group: np.ndarray) -> Batch:
         device = self.vectors.device
-        gold = torch.from_numpy(self.items.distances(self.items.categories[group])).to(device)
-        vectors = self.vectors.take(self.items.rows[group][None])
+        gold = to_device(self.items.distances(self.items.categories[group]), device)
+        vectors = take_rows(self.vectors, self.items.rows[group][None])
         mask = torch.ones(1, len(group), device=device)
         return Batch(vectors, mask, {"distances": gold[None]}, group)
 

@@ -18,6 +18,7 @@ from probes.models.loaded import Loaded
 from probes.pipeline.activations import Setup
 from probes.pipeline.experiment import Experiment
 from probes.pipeline.outcome import Outcome, publish, tracked
+from probes.pipeline.train import announce_hardware
 from probes.runs.results import INCIDENTAL, PROBE, RESULTS, Results, check_writable, read_results
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Scored, Scorer
@@ -233,6 +234,7 @@ class Evaluation:
             )
         check_writable(folder)
         setup, scorer, analysis = self.setup, self.scorer, self.analysis
+        announce_hardware(setup)
         self._note_changed_data()
         seen, label = self._seen(), analysis.label if analysis else None
         origin = {key: value for key, value in self.saved.trained_on.items() if key != "seen"}

@@ -93,7 +93,7 @@ class Scorer(ABC):
         self, examples: Examples, scored: Scored | None = None
     ) -> Iterator[tuple[Batch, Outputs]]:
         """Each scoring batch with the probe's outputs. Adds the loss and any bits to `scored`."""
-        probe = copy.deepcopy(self.probe).double().eval().requires_grad_(False)
+        probe = _project_once(copy.deepcopy(self.probe).double().eval().requires_grad_(False))
         loss, rows, bits = 0.0, 0, Scored(scored.units if scored else 0)
         for batch in map(in_float64, examples.scoring_batches()):
             if scored is not None:
@@ -143,6 +143,24 @@ def add_correlations(scored: Scored, batch: Batch, outputs: Outputs) -> None:
             scored.counts[f"{metric}_undefined"] += int(np.isnan(rows).sum())
             for member, row in zip(batch.members, rows, strict=True):
                 tally.add(member, np.nansum(row), np.isfinite(row).sum(), length)
+
+
+def _project_once(probe: Probe) -> Probe:
+    """A batch's loss and its outputs start with the same product, which is most of their cost."""
+
+    def remembering(forward: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+        latest: list[Any] = [None, None]
+
+        def project(vectors: torch.Tensor) -> torch.Tensor:
+            if latest[0] is not vectors:
+                latest[:] = vectors, forward(vectors)
+            return latest[1].clone()
+
+        return project
+
+    for projection in probe.projections():
+        projection.forward = remembering(projection.forward)  # type: ignore[method-assign]
+    return probe
 
 
 def length_band(length: int) -> str:
