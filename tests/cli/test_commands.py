@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pkgutil import resolve_name
@@ -147,7 +148,9 @@ def test_every_config_composes_and_builds():
     with composing() as composer:
         for group in ("model", "dataset", "target", "probe", "control"):
             for path in (ROOT / "conf" / group).glob("*.yaml"):
-                needed = [f"{group}.name=a/b"] if "name: ???" in path.read_text() else []
+                needed = [
+                    f"{group}.{k}=a/b" for k in re.findall(r"(\w+): \?\?\?", path.read_text())
+                ]
                 config = composer.plain("config", [f"{group}={path.stem}", *needed])
                 assert build_part(group, config[group]).label
         for recipe in ("fast", "paper"):
