@@ -1,7 +1,6 @@
 """Does the structure lie along the model's own neurons, more than along any other axes?"""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -107,9 +106,7 @@ class Basis(Analysis):
             name: {k: charts.point(scored.metrics[f"{name}_{metric}_at_{k}"]) for k in self.sizes}
             for name in CONDITIONS
         }
-        files = charts.run_figure(
-            evaluation, "basis", lines, "axes kept", display_name(metric), metric
-        )
+        files = charts.run_figure(evaluation, "basis", lines, "axes kept", f"{split.name}/{metric}")
         rows = zip(ranked.tolist(), weights[ranked].tolist(), strict=True)
         files["scores/neurons.csv"] = to_csv(("neuron", "weight"), rows)
         return Outcome({split.name: scored}, files=files)
@@ -135,11 +132,11 @@ class Basis(Analysis):
                 }
                 for name, s in charts.titled(ordered(own)).items()
             }
-            draw = partial(charts.draw_lines, panels, "axes kept", title, metric)
             blocks.append(probe_table("basis", caption, header, probes))
-            blocks.append(Chart("basis", f"{title} by the number of axes kept.", draw))
+            caption, key = f"{title} by the number of axes kept.", key_of(own[0], metric)
+            blocks += charts.line_charts("basis", caption, panels, "axes kept", key)
             means = {name: f"{name}_{metric}" for name in CONDITIONS}
-            blocks += charts.sweep_charts(own, "basis", f"Mean {title} over sizes", means)
+            blocks += charts.sweep_charts(own, "basis", f"Mean {title} over sizes", metric, means)
         return [Section("The model's own axes", blocks)]
 
 

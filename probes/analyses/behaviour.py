@@ -3,8 +3,6 @@
 import csv
 import io
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,20 +10,17 @@ from probes.analyses.charts import breakdown_table, cell, key_of, ordered, suite
 from probes.analyses.suite import Editing, SuiteAnalysis, held_out
 from probes.core.parts import Positive
 from probes.data.sentence import Split
-from probes.figures.style import COLOURS, new_figure, shorten
 from probes.metrics.combined import Apart
-from probes.metrics.statistic import Statistic, Tally
+from probes.metrics.statistic import Statistic
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
+from probes.report import plot
 from probes.report.blocks import Chart, Section
 from probes.report.comparison import shown
 from probes.report.contrasts import probe_table
-from probes.report.runs import Run, group_by, same_except
+from probes.report.runs import Estimate, Run, group_by, same_except
 from probes.scoring.base import Scored
 from probes.scoring.dependency import DependencyScorer
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ABOUT = (
     "A pair is right if the good sentence has the lower surprisal, and a SyntaxGym item if all its "
@@ -43,7 +38,9 @@ _LINK_COLUMNS = {
     "pair_acc_if_missed": "Accuracy if missed",
     "pair_acc_gain": "Gain",
 }
-_MOST_BARS = 40
+_KEY, _BY, _MOST_STRATA = "pair_acc_by_phenomenon", "Accuracy by phenomenon.", 40
+
+Strata = dict[str, dict[str, float]]
 
 
 class Behaviour(SuiteAnalysis):
@@ -65,10 +62,8 @@ class Behaviour(SuiteAnalysis):
             }
             scored.metrics |= {name: Apart([score]) for name, score in scores.items()}
             scored.breakdowns["edge_acc_by_paradigm"] = self.tally(found, "paradigm")
-        scored.figures["behaviour"] = partial(
-            _bars,
-            {f"Items of {shown(self.suite)}": _shares(scored.breakdowns["pair_acc_by_phenomenon"])},
-        )
+        own = {f"Items of {shown(self.suite)}": scored.breakdowns[_KEY].by_stratum()}
+        scored.figures["behaviour"] = _chart(split.name, own, [plot.solid(0, 0)]).draw
         more = {} if found is None else {"found": found.tolist()}
         files: dict[str, str | bytes] = {
             "scores/items.csv": self.items_csv([("intact", margins[0], more)])
@@ -104,17 +99,16 @@ class Behaviour(SuiteAnalysis):
         models = [own[0].with_names(probe="any", layer="any") for own in alike]
         rows = [(run, [[cell([run], metric) for metric in _COLUMNS]]) for run in models]
         caption = f"{suites_of(runs)} With 95% intervals. The loss is on the corpus."
-        key, shares = "pair_acc_by_phenomenon", {}
-        for title, (run,) in titled([[run] for run in models], probe).items():
-            shares[title] = {
-                k: v["score"] for k, v in run.results.breakdowns[key_of(run, key)].items()
-            }
-        by = "Accuracy by phenomenon."
+        strata = {
+            title: run.results.breakdowns[key_of(run, _KEY)]
+            for title, (run,) in titled([[run] for run in models], probe).items()
+        }
         blocks = [
             probe_table("behaviour", caption, list(_COLUMNS.values()), rows, probe),
-            breakdown_table(models, "behaviour_by_phenomenon", by, "pair_acc", {key: "Accuracy"}),
+            breakdown_table(models, "behaviour_by_phenomenon", _BY, "pair_acc", {_KEY: "Accuracy"}),
         ]
-        chart = Chart("behaviour", by, partial(_bars, shares))
+        looks = [plot.look_of(run, index) for index, run in enumerate(models[: len(strata)])]
+        chart = _chart(runs[0].splits[0], strata, looks)
         if linked := [run for run in runs if key_of(run, "edge_acc") in run.results.metrics]:
             rows = [
                 (s[0], [[cell(s, metric) for metric in _LINK_COLUMNS]]) for s in ordered(linked)
@@ -139,24 +133,16 @@ class Gain(Statistic):
             return np.asarray(excess.sum(1) / (found * missed / size).sum(1))
 
 
-def _shares(tally: Tally) -> dict[str, float]:
-    return {name: each["score"] for name, each in tally.by_stratum().items()}
-
-
-def _bars(shares: dict[str, dict[str, float]]) -> "Figure":
+def _chart(split: str, strata: dict[str, Strata], looks: Sequence[plot.Look]) -> Chart:
     """Accuracy by run, and then by phenomenon."""
-    strata = list(dict.fromkeys(name for own in shares.values() for name in own))
-    drawn, height = strata[:_MOST_BARS], 0.8 / len(shares)
-    figure = new_figure(7, 1.4 + len(drawn) * (0.12 + 0.12 * min(len(shares), 6)))
-    axes = figure.subplots()
-    for index, (title, own) in enumerate(shares.items()):
-        widths = [100 * own.get(name, np.nan) for name in drawn]
-        places = np.arange(len(drawn)) - 0.4 + height * (index + 0.5)
-        colour = COLOURS[index % len(COLOURS)]
-        axes.barh(places, widths, height, color=colour, label=shorten(title, 60))
-    axes.set_yticks(range(len(drawn)), [shorten(name, 32) for name in drawn])
-    cut = f" (the first {len(drawn)} of {len(strata)})" if drawn != strata else ""
-    axes.set(xlim=(0, 100), ylim=(len(drawn) - 0.4, -0.6), xlabel=f"Accuracy{cut}")
-    axes.grid(axis="x", alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=2)
-    return figure
+    counts = {name: each["count"] for own in strata.values() for name, each in own.items()}
+    kept = dict(list(counts.items())[:_MOST_STRATA])
+    lines = [
+        plot.Line(
+            title, {k: Estimate(own[k]["score"], None, None, 1) for k in kept if k in own}, look
+        )
+        for (title, own), look in zip(strata.items(), looks, strict=True)
+    ]
+    cut = f"The first {len(kept)} of {len(counts)} phenomena." if kept != counts else ""
+    axis = plot.Axis("phenomenon", counts=kept, ordered=False)
+    return plot.chart("behaviour", _BY, axis, [plot.Panel(f"{split}/pair_acc", lines)], cut)

@@ -1,27 +1,22 @@
 """The tables and line charts of the analyses that set a probe beside its controls."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from textwrap import wrap
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probes.figures.style import COLOURS, new_figure, render, shorten
-from probes.metrics.bootstrap import Interval, interval
-from probes.metrics.names import format_score, is_share
+from probes.figures.style import render
+from probes.metrics.bootstrap import interval
+from probes.metrics.names import format_score
 from probes.metrics.statistic import Statistic
 from probes.pipeline.evaluate import Evaluation
+from probes.report import plot
 from probes.report.blocks import Cell, Chart, Table
 from probes.report.comparison import shown
 from probes.report.contrasts import names, naming_keys, probe_table, score_cell, seed_groups
-from probes.report.runs import Run, estimate, group_by, same_except
+from probes.report.runs import Estimate, Run, estimate, group_by, same_except
 from probes.runs.results import PROVENANCE_NOTES
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Line = Mapping[float, tuple[float | None, Interval | None]]  # a score and its interval at each x
+Line = Mapping[float, Estimate | None]
 Panels = Mapping[str, Mapping[str, Line]]  # by title, and then by the line's name
 
 LABELS = {
@@ -29,8 +24,13 @@ LABELS = {
     **{"random": "Random", "order": "Word order", "rotated": "Top rotated axes"},
     **{"intact": "Intact", "full": "Whole vector"},
 }
-_COLOURS = {"random": COLOURS[1], "order": COLOURS[2], "rotated": COLOURS[2]}
-_COLOURS |= {"intact": "#555555", "full": "#555555"}
+# The controls are broken lines, as baselines are elsewhere.
+_LOOKS = {
+    "random": plot.solid(1, 1) | {"linestyle": ":"},
+    **dict.fromkeys(("order", "rotated"), plot.solid(2, 2) | {"linestyle": "--"}),
+    **dict.fromkeys(("intact", "full"), plot.solid(0, 3) | {"color": plot.GREY}),
+}
+_PANELS_A_CHART = 3
 
 
 def key_of(run: Run, metric: str) -> str:
@@ -59,46 +59,37 @@ def suites_of(runs: Sequence[Run]) -> str:
     return f"Scored on {', '.join(sorted(set(map(name, runs))))}."
 
 
-def point(score: Statistic | float | None) -> tuple[float | None, Interval | None]:
-    return (score.value(), interval(score)) if isinstance(score, Statistic) else (score, None)
+def point(score: Statistic | float | None) -> Estimate | None:
+    value, bounds = (
+        (score.value(), interval(score)) if isinstance(score, Statistic) else (score, None)
+    )
+    return None if value is None else Estimate(value, bounds, None, 1)
 
 
 def line_of(points: Mapping[float, tuple[Sequence[Run], str]]) -> Line:
     """From the seeds and the metric at each x."""
-    found = {x: estimate(seeds, key_of(seeds[0], metric)) for x, (seeds, metric) in points.items()}
-    return {x: (e.mean, e.interval) for x, e in found.items() if e}
+    return {x: estimate(seeds, key_of(seeds[0], metric)) for x, (seeds, metric) in points.items()}
 
 
-def draw_lines(panels: Panels, x: str, y: str, metric: str) -> "Figure":
-    """A line for each condition, with its 95% intervals."""
-    columns, scale = min(3, len(panels)), 100 if is_share(metric) else 1
-    rows = -(-len(panels) // columns)
-    figure = new_figure(max(5.2, 3.6 * columns), 0.5 + 2.9 * rows)
-    for index, (title, lines) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, index)
-        ticks = sorted({at for line in lines.values() for at in line})
-        # Ranks and sizes grow by factors, so they stand at equal steps.
-        places = dict(
-            zip(ticks, ticks if x in ("layer", "dose") else range(len(ticks)), strict=True)
-        )
-        step = 0.015 * (np.ptp(list(places.values())) or 1)
-        for offset, (name, line) in enumerate(lines.items()):
-            known = {at: line[at] for at in sorted(line) if line[at][0] is not None}
-            across = np.array([places[at] for at in known]) + step * (offset - len(lines) / 2 + 0.5)
-            scores = np.array([(y, *(ends or (y, y))) for y, ends in known.values()], float)
-            middle, low, high = scale * scores.reshape(-1, 3).T
-            colour = _COLOURS.get(name, COLOURS[0])
-            axes.plot(across, middle, "o-", color=colour, markersize=4, label=LABELS[name])
-            axes.vlines(across, low, high, color=colour, linewidth=1)
-        axes.set_xticks(list(places.values()), [f"{tick:g}" for tick in ticks])
-        axes.set(title="\n".join(wrap(shorten(title, 120), 40)), xlabel=x, ylabel=y)
-        axes.grid(axis="y", alpha=0.3)
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-    return figure
+def line_charts(name: str, caption: str, panels: Panels, x: str, key: str) -> Iterator[Chart]:
+    """A line for each condition, in the measure of `key`, such as "test/pair_acc"."""
+
+    def line(condition: str, points: Line) -> plot.Line:
+        known = {at: found for at in sorted(points) if (found := points[at])}
+        return plot.Line(LABELS[condition], known, _LOOKS.get(condition, plot.solid(0, 0)))
+
+    axis = plot.Axis(x, log=x not in ("layer", "dose"))
+    drawn = [
+        plot.Panel(key, [line(*each) for each in lines.items()], title)
+        for title, lines in panels.items()
+    ]
+    for part, start in enumerate(range(0, len(drawn), _PANELS_A_CHART), 1):
+        own = name + f"_part{part}" * (part > 1)
+        yield plot.chart(own, caption, axis, drawn[start : start + _PANELS_A_CHART], "")
 
 
 def run_figure(
-    evaluation: Evaluation, name: str, lines: Mapping[str, Line], *axes: str
+    evaluation: Evaluation, name: str, lines: Mapping[str, Line], x: str, key: str
 ) -> dict[str, str | bytes]:
     """One run's own chart, which W&B gets too."""
     if not evaluation.experiment.figures:
@@ -106,9 +97,9 @@ def run_figure(
     title = "{probe} probe, {model} layer {layer}, rank {rank}".format(
         **evaluation.experiment.names()
     )
+    (chart,) = line_charts(name, "", {title: lines}, x, key)
     caption = PROVENANCE_NOTES.get(evaluation.setup.corpus.provenance, "")
-    image = render(partial(draw_lines, {title: lines}, *axes), caption=caption)["png"]
-    return {f"figures/{name}.png": image}
+    return {f"figures/{name}.png": render(chart.draw, caption=caption)["png"]}
 
 
 def titled(
@@ -126,7 +117,7 @@ def titled(
 
 
 def sweep_charts(
-    runs: Sequence[Run], name: str, y: str, metrics: Mapping[str, str]
+    runs: Sequence[Run], name: str, y: str, measure: str, metrics: Mapping[str, str]
 ) -> Iterator[Chart]:
     """`metrics`, by condition, over layers and over ranks, wherever there are several."""
     for axis in ("layer", "rank"):
@@ -139,9 +130,9 @@ def sweep_charts(
                 condition: line_of({x: (seeds, metric) for x, seeds in at.items()})
                 for condition, metric in metrics.items()
             }
-        if any(line for lines in panels.values() for line in lines.values()):
-            draw = partial(draw_lines, panels, axis, y, next(iter(metrics.values())))
-            yield Chart(f"{name}_by_{axis}", f"{y} by {axis}, with 95% intervals.", draw)
+        if any(any(line.values()) for lines in panels.values() for line in lines.values()):
+            caption, key = f"{y} by {axis}, with 95% intervals.", key_of(runs[0], measure)
+            yield from line_charts(f"{name}_by_{axis}", caption, panels, axis, key)
 
 
 def breakdown_table(

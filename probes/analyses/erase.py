@@ -84,7 +84,7 @@ class Erase(EditingAnalysis):
             name: {dose: charts.point(scored.metrics[metric]) for dose, metric in own.items()}
             for name, own in _curves(self.dose, self.curve).items()
         }
-        files = charts.run_figure(evaluation, "erase", lines, "dose", "Pair accuracy", "pair_acc")
+        files = charts.run_figure(evaluation, "erase", lines, "dose", f"{split.name}/pair_acc")
         return self.outcome(split.name, scored, files | {"scores/items.csv": self.items_csv(rows)})
 
     def _editing(self, conditions: Mapping[Any, Sequence[Edit | None]]) -> Editing:
@@ -143,10 +143,12 @@ class Erase(EditingAnalysis):
         for metric, title in columns.items():
             if metric != "pair_margin":
                 metrics = {name: prefix + metric for name, prefix in PREFIXES.items()}
-                blocks += charts.sweep_charts(runs, f"erase_{metric}", title, metrics)
+                blocks += charts.sweep_charts(runs, f"erase_{metric}", title, metric, metrics)
         panels = {title: _dose_lines(s) for title, s in charts.titled(ordered(runs)).items()}
-        draw = partial(charts.draw_lines, panels, "dose", "Pair accuracy", "pair_acc")
-        blocks.append(Chart("erase_doses", "Pair accuracy by dose, with 95% intervals.", draw))
+        caption = "Pair accuracy by dose, with 95% intervals."
+        blocks += charts.line_charts(
+            "erase_doses", caption, panels, "dose", key_of(runs[0], "pair_acc")
+        )
         by = {f"{p}pair_acc_by_phenomenon": LABELS[name] for name, p in PREFIXES.items()}
         caption = "Pair accuracy by phenomenon, under each erasure."
         table = charts.breakdown_table(runs, "erase_by_phenomenon", caption, "pair_acc", by)

@@ -1,7 +1,6 @@
 """Does the probe's subspace carry a cue forward to where the model needs it?"""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -79,7 +78,7 @@ class Swap(EditingAnalysis):
         ]
         layer = float(self._trained.layer)
         lines = {name: {layer: charts.point(scored.metrics[m])} for name, m in SHIFTS.items()}
-        files = charts.run_figure(evaluation, "swap", lines, "layer", "Shift (bits)", "shift")
+        files = charts.run_figure(evaluation, "swap", lines, "layer", f"{split.name}/shift")
         return self.outcome(split.name, scored, files | {"scores/items.csv": self.items_csv(rows)})
 
     def _twins(self, item: Item) -> tuple[Tokens, Donor]:
@@ -122,19 +121,19 @@ class Swap(EditingAnalysis):
         caption = f"{charts.suites_of(runs)} Shifts in bits, with paired 95% intervals."
         probes = [(s[0], [[cell(s, metric) for metric in columns]]) for s in ordered(runs)]
         table = probe_table("swap", caption, list(columns.values()), probes)
-        curves = charts.sweep_charts(runs, "swap", "Shift (bits)", SHIFTS)
+        curves = charts.sweep_charts(runs, "swap", "Shift (bits)", "shift", SHIFTS)
         detail = charts.breakdown_table(runs, "swap_by_paradigm", "Shifts in bits.", "shift", by)
         return [
-            Section("Swaps", [ABOUT, table, *(list(curves) or [_at_each_layer(runs)])]),
+            Section("Swaps", [ABOUT, table, *(list(curves) or _at_each_layer(runs))]),
             Section("Swaps by paradigm", [detail], folded=True),
         ]
 
 
-def _at_each_layer(runs: Sequence[Run]) -> Chart:
+def _at_each_layer(runs: Sequence[Run]) -> Iterator[Chart]:
     """For runs that make no curve."""
     panels = {
         title: {n: charts.line_of({seeds[0]["layer"]: (seeds, m)}) for n, m in SHIFTS.items()}
         for title, seeds in charts.titled(ordered(runs)).items()
     }
-    draw = partial(charts.draw_lines, panels, "layer", "Shift (bits)", "shift")
-    return Chart("swap", "Shifts, with 95% intervals.", draw)
+    key = key_of(runs[0], "shift")
+    return charts.line_charts("swap", "Shifts, with 95% intervals.", panels, "layer", key)

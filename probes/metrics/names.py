@@ -31,6 +31,7 @@ DISPLAY_NAMES = {
     "compression": "Compression",
     "pair_acc": "Pair accuracy",
     "pair_margin": "Pair margin",
+    "shift": "Shift in bits",
     "nll": "NLL",
     "loss": "Loss",
 }

@@ -236,6 +236,7 @@ def test_a_sweep_has_curves_and_a_ladder(cli, quick, language_model):
     assert done.status == 0, done.err
     written = {path.name for path in (done.folder / "report").iterdir()}
     assert {"erase_pair_acc_by_layer.png", "swap_by_layer.pdf", "behaviour_link.tex"} <= written
+    assert {"erase_doses.csv", "swap_by_layer.csv", "behaviour.csv"} <= written
     runs = probes.read_runs(done.folder)
     assert runs.analysis.value_counts().to_dict() == {"erase": 2, "swap": 2, "behaviour": 1}
     verdicts = [verdict for _, verdict in ladder(done.folder)]
