@@ -3,6 +3,8 @@ SUITABLE := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 	$$p -c '$(SUITABLE)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
+# pip compiles nothing, to save time, so Python must be free to keep the bytecode that it uses.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile -c constraints.txt
 FETCH := from huggingface_hub import snapshot_download as fetch; \
 	fetch("google-bert/bert-base-cased", allow_patterns=["*.json", "*.txt", "*.safetensors"])

@@ -49,12 +49,16 @@ class Pieces:
     def shape(self) -> tuple[int, ...]:
         return (len(self), *self.arrays[0].shape[1:])
 
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.arrays[0].dtype)
+
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, wanted: slice | np.ndarray) -> np.ndarray:
         owners, rows = self.owners[wanted], self.rows[wanted]
-        found = np.empty((len(rows), *self.shape[1:]), self.arrays[0].dtype)
+        found = np.empty((len(rows), *self.shape[1:]), self.dtype)
         for owner in np.unique(owners):
             found[owners == owner] = self.arrays[owner][rows[owners == owner]]
         return found

@@ -74,11 +74,13 @@ def publish(
         splits |= {part.name: part for part in split.parts}
         if name not in outcome.scored or experiment.target.splits_itself:
             continue
-        if split.parts:
-            outcome.scored |= score_treebanks(outcome.scored[name], split, setup.corpus, scorer)
-        for each in split.parts or [split]:
-            if each.name in outcome.scored:
-                check_overlap(outcome.scored[each.name], each, seen)
+        scored, apart = outcome.scored[name], {}
+        if split.parts and not outcome.extra.get("analysis"):
+            outcome.scored |= (apart := score_treebanks(scored, split, setup.corpus, scorer))
+        if split.parts and not apart:
+            scored.notes.append(f"These {name} scores pool {', '.join(split.treebanks)}.")
+        for each in split.parts if apart else [split]:
+            check_overlap(outcome.scored[each.name], each, seen)
     results = _results(setup, experiment, scorer, outcome, splits)
     files: dict[str, str | bytes] = {CONFIG: yaml.safe_dump(results.config, sort_keys=False)}
     for name, scored in outcome.scored.items():

@@ -17,7 +17,7 @@ def score_treebanks(
 ) -> dict[str, Scored]:
     """Each treebank's scores, under the names of `split.parts`. `scored` becomes their mean."""
     if scored.sentences is None and (scored.unit, scored.units) != ("sentence", len(split.lengths)):
-        return {}  # an analysis's own items
+        return {}  # its items are drawn across the treebanks
     if split.name == "test" and "uuas" in scored.metrics and "chain_uuas" not in scored.metrics:
         add_baseline(scored, "chain", chain_tree, split, scorer)
     parts = _by_treebank(scored, split)

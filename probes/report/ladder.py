@@ -12,7 +12,7 @@ from probes.metrics.bootstrap import compare, interval
 from probes.metrics.combined import Mean
 from probes.metrics.names import display_name
 from probes.report.blocks import Cell, Section, Table, score_with_interval
-from probes.report.comparison import Group, Series, control_of, groups, shown
+from probes.report.comparison import Group, Series, applies, groups, shown
 from probes.report.contrasts import headline_split, seed_groups
 from probes.report.runs import Run, estimate, group_by, mean_score, seed_statistics
 
@@ -66,7 +66,10 @@ def ladder_sections(runs: Sequence[Run]) -> list[Section]:
             alike = [series for series in own if series.primary == own[0].primary]
             best = max(alike, key=lambda series: series.dev_score(series.best()))
             for series in [s for s in own if _probe_key(s.runs[0]) in analysed] or [best]:
-                rungs = _from_fits(group, series)
+                try:
+                    rungs = _from_fits(group, series)
+                except ProbesError:  # a score file is lost, which the paired tests say
+                    rungs = []
                 rungs += _from_analyses(analysed.pop(_probe_key(series.runs[0]), []), series)
                 details = [shown(model), series.runs[0]["probe"], *series.name.split(", ")]
                 if len(found) > 1 or group.footnote:
@@ -155,7 +158,7 @@ def _from_fits(group: Group, series: Series) -> list[Rung]:
 
 def _is_rival(baseline: Series, series: Series) -> bool:
     theirs, own = baseline.runs[0], series.runs[0]
-    same_model = theirs["model"] == own["model"] or not control_of(theirs).reads_model
+    same_model = theirs["model"] == own["model"] or not applies(theirs, "model")
     same_gold = theirs.results.data.digests == own.results.data.digests
     return same_model and same_gold and baseline.primary == series.primary
 

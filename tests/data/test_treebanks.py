@@ -63,7 +63,7 @@ def test_each_treebank_scores_as_it_does_alone_and_weighs_the_same(train, cli, r
     assert cli("evaluate", f"run={run.folder}").metrics == pytest.approx(run.metrics)
 
 
-def test_a_held_out_treebank_is_in_neither_train_nor_dev(train):
+def test_a_held_out_treebank_is_in_neither_train_nor_dev(train, cli):
     everything, held = train("dataset.limit=30"), train("dataset.limit=30", "dataset.hold_out=bb")
     data = held.results["data"]["digests"]
     assert [key for key in data if "Bb" in key] == ["test/UD_Bb-DevOnly"]
@@ -71,6 +71,10 @@ def test_a_held_out_treebank_is_in_neither_train_nor_dev(train):
     assert held.results["counts"]["train/sentences"] == 60
     assert held.metrics["test/uuas"] == pytest.approx(held.metrics["test/UD_Bb-DevOnly/uuas"])
     assert held.results["seconds"]["extract"] == 0
+    basis = ["analysis=basis", "analysis.sizes=[4]", "analysis.draws=1", "figures=false"]
+    pooled = cli("evaluate", f"run={held.folder}", *basis).results
+    assert "test/native_uuas" in pooled["metrics"]
+    assert f"These test scores pool {', '.join(NAMES)}." in pooled["notes"]
     two = train("dataset.hold_out=[Bb,UD_Cc-TestOnly]", "dataset.without_train=score")
     assert two.results["counts"]["train/sentences"] == 100
     assert two.results["counts"]["test/UD_Cc-TestOnly/sentences"] == 40

@@ -119,7 +119,12 @@ def test_train_evaluate_and_draw(cli, quick, tmp_path):
         paired = json.loads(cli("compare", run.folder, other.folder, "--json").out)
         assert paired["test/spearman"]["difference"] == pytest.approx(gain) != 0
     itself = json.loads(cli("compare", run.folder, run.folder, "--json").out)
-    assert itself["test/spearman"] == {"difference": 0, "interval": [0, 0], "p_value": 1}
+    assert itself["test/spearman"] == {
+        "difference": 0,
+        "interval": [0, 0],
+        "p_value": 1,
+        "p_holm": 1,
+    }
 
 
 @installed

@@ -9,6 +9,7 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
+import torch
 
 import probes
 from probes.data.overlap import Seen, is_leak
@@ -177,7 +178,7 @@ def test_patience_stops_a_linear_schedule(cli, quick, monkeypatch):
     from probes.training.fit import ProbeModule
 
     epochs = []
-    monkeypatch.setattr(ProbeModule, "validation_step", lambda *_: 1.0)
+    monkeypatch.setattr(ProbeModule, "validation_step", lambda *_: torch.ones(()))
     monkeypatch.setattr(ProbeModule, "on_validation_end", lambda _: epochs.append(1))
     assert cli("train", *quick, *DEMO, "recipe.patience=3").status == 0
     assert len(epochs) == 4
