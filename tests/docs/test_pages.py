@@ -1,0 +1,185 @@
+"""The commands and the Python that the manual shows are run as written, on stand-ins.
+
+Each page runs from top to bottom in a folder of its own. A block under `<!-- not run: REASON -->`,
+and every command of the reference and the results, only has its settings checked.
+"""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from probes.cli import fitting
+from probes.cli.main import COMMANDS, main
+from probes.core.parts import build_part
+from probes.data.lexical.wordnet import SYSTEM_PLACES
+from probes.pipeline import config
+from probes.pipeline.experiment import Experiment
+from probes.pipeline.sweeps import grids
+from tests.docs import stand_ins
+from tests.support import ROOT
+
+DOCS = ROOT / "docs"
+RUN = [ROOT / "README.md", DOCS / "index.md", *sorted(DOCS.glob("tasks/*.md"))]
+CHECKED = [*DOCS.glob("results*.md"), *sorted(DOCS.glob("reference/*.md"))]
+
+# These install the project or run its tests, so a test cannot run them.
+INSTALLATION = ("make", "source", "pip", ".ci/run")
+SCRIPTS = {"train.py": "train", "evaluate.py": "evaluate"}
+BLOCK = re.compile(
+    r'(?P<mark><!-- not run: [^\n]+ -->\n+)?^```(?P<language>\w*)(?: title="(?P<file>[^"]+)")?\n'
+    r"(?P<text>.*?)^```$",
+    re.MULTILINE | re.DOTALL,
+)
+SHELLS = ("sh", "bash", "shell")
+
+
+@dataclass
+class Command:
+    line: str
+    variables: dict[str, str]
+    words: list[str]
+
+    @property
+    def arguments(self):
+        """What `probes` would be given, or None for another program."""
+        match self.words:
+            case ["probes", *rest]:
+                return rest
+            case ["python", script, *rest] if script in SCRIPTS:
+                return [SCRIPTS[script], *rest]
+        return None
+
+
+def commands(text):
+    for line in text.replace("\\\n", " ").splitlines():
+        words, variables = shlex.split(line, comments=True), {}
+        while words and re.match(r"[A-Z_]+=", words[0]):
+            variables |= [words.pop(0).split("=", 1)]
+        if words:
+            yield Command(line, variables, words)
+
+
+def check(command):
+    """All that can be known of a command without running it."""
+    name, *rest = command.arguments or command.words
+    if name == "make":
+        assert re.search(rf"^{rest[-1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    elif name == "python" and rest[0] == "-m":
+        assert (ROOT / f"{rest[1].replace('.', '/')}.py").exists()
+    elif command.arguments and name in SCRIPTS.values():
+        compose(name, [word for word in rest if word != "-m"])
+    elif command.arguments:
+        assert name in COMMANDS
+
+
+def compose(name, overrides):
+    """Every value that the command names is built into its part, and cross-checked."""
+    axes = grids.axes(overrides)
+    with config.composing() as composer:
+        if name == "evaluate":
+            for chosen in grids.combinations(axes):
+                if analysis := composer.plain("evaluate", chosen).get("analysis"):
+                    build_part("analysis", analysis)
+            return
+        preset = composer.with_hydra([values[0] for values in axes.values()]).sweep.grids
+        for chosen in ends(grids.expand(preset, axes)):
+            Experiment.from_config(composer.plain("config", chosen))
+
+
+def ends(fits):
+    return [fits[0], fits[-1]] if len(fits) > 2 else fits
+
+
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("downloads")
+    stand_ins.write_models(folder / "models")
+    stand_ins.write_corpora(folder / "data")
+    return folder
+
+
+@pytest.fixture
+def reader(downloads, tmp_path, monkeypatch):
+    """A reader's working folder, in which models are tiny and a sweep keeps its two ends."""
+    stand_ins.write_own_files(tmp_path, downloads / "data", downloads / "models")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PROBES_DATA", str(downloads / "data"))
+    plain, expand = config.plain_config, grids.expand
+
+    def shrunk(*arguments):
+        return stand_ins.shrink(plain(*arguments), downloads / "models")
+
+    for module in (config, fitting):
+        monkeypatch.setattr(module, "plain_config", shrunk)
+    monkeypatch.setattr(grids, "expand", lambda *arguments: ends(expand(*arguments)))
+
+
+def run(command, monkeypatch, capsys):
+    arguments = command.arguments
+    if arguments is None:
+        assert command.words[0] in INSTALLATION, f"Mark this block as not run: {command.line}"
+        return check(command)
+    if "wordnet" in command.line and not any(Path(p).expanduser().exists() for p in SYSTEM_PLACES):
+        return check(command)
+    if path := command.variables.get("PYTHONPATH"):
+        monkeypatch.syspath_prepend(ROOT / path)
+    if arguments[0] == "train":
+        arguments.append("sweep.report=false")  # it is slow, and `probes report` makes the same
+    capsys.readouterr()
+    assert main(arguments) == 0, f"{command.line}\n{capsys.readouterr().err}"
+
+
+@pytest.mark.parametrize("page", RUN, ids=lambda page: page.stem)
+def test_what_a_page_shows_runs(page, reader, monkeypatch, capsys):
+    names = {}
+    for block in BLOCK.finditer(page.read_text(encoding="utf-8")):
+        if block["file"]:
+            stand_ins.write(Path(block["file"]), block["text"])
+        elif block["language"] in SHELLS:
+            for command in commands(block["text"]):
+                check(command) if block["mark"] else run(command, monkeypatch, capsys)
+        elif block["language"] == "python":
+            code = compile(block["text"], str(page), "exec")
+            if not block["mark"]:
+                exec(code, names)  # our own manual's text
+
+
+@pytest.mark.parametrize("page", CHECKED, ids=lambda page: page.stem)
+def test_the_other_pages_name_real_settings(page):
+    for block in BLOCK.finditer(page.read_text(encoding="utf-8")):
+        for command in commands(block["text"]) if block["language"] in SHELLS else ():
+            check(command)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["python train.py probe=polr", "python evaluate.py run=a analysis=nested analysis.set=1"],
+)
+def test_a_wrong_command_fails_the_check(line):
+    (command,) = commands(line)
+    with pytest.raises(config.ProbesError):
+        check(command)
+
+
+def test_links_and_comments_outside_the_site_name_real_pages():
+    """The site's build checks only its own links."""
+    patterns = ["README.md", "examples/*.ipynb", "conf/**/*.yaml"]
+    patterns += [f"{folder}/**/*.py" for folder in ("probes", "data", "examples", "benchmarks")]
+    for file in (file for pattern in patterns for file in ROOT.glob(pattern)):
+        text = file.read_text(encoding="utf-8")
+        for name, anchor in re.findall(r"\b(docs/[\w/-]+\.(?:md|png|svg))(?:#([\w-]+))?", text):
+            assert (ROOT / name).exists(), f"{file} names {name}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", (ROOT / name).read_text("utf-8"), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+                assert anchor in slugs, f"{file} names {name}#{anchor}"
+
+
+@pytest.mark.parametrize("group", sorted(p.name for p in (ROOT / "conf").iterdir() if p.is_dir()))
+def test_every_option_is_in_the_manual(group):
+    manual = " ".join(page.read_text(encoding="utf-8") for page in (*RUN, *CHECKED))
+    options = (path.stem for path in (ROOT / "conf" / group).glob("*.yaml"))
+    assert not [name for name in options if not re.search(rf"[`=]{name}[` ]", manual)]
