@@ -85,8 +85,7 @@ def shrink(settings, models):
     if model.get("name") and not Path(model["name"]).exists():
         tiny = "speech" if model.get("kind") == "speech" else "encoder"
         tiny = "other-encoder" if settings.get("other_weights") else tiny
-        model["name"] = str(models / tiny)
-        model.pop("revision", None)
+        model |= {"name": str(models / tiny), "revision": None}
     if "recipe" in settings:
         settings["recipe"]["max_steps"] = 2
         settings |= {"rank": min(settings["rank"], 4), "precision": "fp32"}
