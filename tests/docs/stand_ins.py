@@ -1,19 +1,22 @@
 """Tiny models and small data, under the names that the manual's commands use."""
 
+import json
 import shutil
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pyarrow
+import torch
 from pyarrow import parquet
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 
 from probes.data.readers import brackets, conll
 from probes.data.stimuli.grammar import sentences
-from tests.support import ROOT, save_tiny_model
+from tests.support import ROOT, tiny_tokenizer
 from tests.support.speech import PHONES, conllu, save_speech_model, write_recording
 
-LAYERS = 12
+LAYERS, WIDTH = 12, 16
 SPLITS = {"train": slice(0, 40), "dev": slice(40, 52), "test": slice(52, 64)}
 
 
@@ -35,10 +38,19 @@ def treebank(some, prefix):
 
 
 def write_models(folder):
-    sizes = {"num_hidden_layers": LAYERS, "hidden_size": 16, "intermediate_size": 16}
-    save_tiny_model(folder / "encoder", "bert", **sizes)
-    save_tiny_model(folder / "other-encoder", "bert", seed=1, **sizes)
+    """Text models keep their heads, for the causal tests."""
+    tokenizer = tiny_tokenizer()
+    tokenizer.bos_token = "[CLS]"
+    sizes = {"num_hidden_layers": LAYERS, "hidden_size": WIDTH, "intermediate_size": WIDTH}
     save_speech_model(folder / "speech", **sizes)
+    sizes |= {"num_attention_heads": 2, "vocab_size": len(tokenizer)}
+    sizes |= {"bos_token_id": tokenizer.cls_token_id, "eos_token_id": None, "pad_token_id": 0}
+    families = {"encoder": "bert", "other-encoder": "bert", "decoder": "gpt2"}
+    for seed, (name, family) in enumerate(families.items()):
+        torch.manual_seed(seed)
+        auto = AutoModelForCausalLM if family == "gpt2" else AutoModelForMaskedLM
+        auto.from_config(AutoConfig.for_model(family, **sizes)).save_pretrained(folder / name)
+        tokenizer.save_pretrained(folder / name)
 
 
 def write_corpora(folder):
@@ -51,6 +63,9 @@ def write_corpora(folder):
     for speaker in range(3):
         for take in range(2):
             write_recording(folder / f"speech/librispeech/{speaker}-1-{take}.wav", PHONES * 2)
+    pair = {"sentence_good": "The baker waits.", "sentence_bad": "The baker wait."}
+    for name in (ROOT / "data/stimuli/checksums/blimp.txt").read_text().split()[1::2]:
+        write(folder / "blimp" / name, json.dumps(pair))
 
 
 def write_own_files(folder, corpora, models):
@@ -67,13 +82,14 @@ def write_own_files(folder, corpora, models):
         parquet.write_table(pyarrow.Table.from_pylist(rows), folder / f"{split}.parquet")
     with h5py.File(folder / "other.h5", "w") as file:
         for index, sentence in enumerate(made):
-            file[str(index)] = np.random.default_rng(index).normal(size=(len(sentence), 16))
+            file[str(index)] = np.random.default_rng(index).normal(size=(len(sentence), WIDTH))
     for speaker in ("ann", "bo", "cy"):
         for take in ("001", "002"):
             audio = write_recording(folder / "my-corpus" / speaker / f"{take}.wav", PHONES * 2)
             tree = conllu([(1, "dog", "NOUN", 2, "_"), (2, "runs", "VERB", 0, "_")])
             write(audio.with_suffix(".conllu"), tree)
     shutil.copytree(models / "encoder", folder / "my-model")
+    shutil.copytree(models / "decoder", folder / "openai-community" / "gpt2")
     for step, name in enumerate(("encoder", "other-encoder")):
         shutil.copytree(models / name, folder / "my-run" / "checkpoints" / f"step{step}")
     (folder / "examples").symlink_to(ROOT / "examples")
@@ -99,5 +115,6 @@ def shrink(settings, models):
 SIZES = [
     ("dataset", "sentences", 60),
     *(("analysis", key, 4) for key in ("sets", "generated", "phrases", "limit", "nll_limit")),
-    ("analysis", "draws", 1),
+    ("analysis", "draws", 2),
+    ("analysis", "sizes", [4]),
 ]

@@ -6,6 +6,7 @@ and every command of the reference and the results, only has its settings checke
 
 import re
 import shlex
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,7 @@ BLOCK = re.compile(
     r"(?P<text>.*?)^```$",
     re.MULTILINE | re.DOTALL,
 )
+NO_STAND_IN = "This needs the network. Add a stand-in, or mark the block as not run."
 SHELLS = ("sh", "bash", "shell")
 
 
@@ -107,6 +109,7 @@ def reader(downloads, tmp_path, monkeypatch):
     stand_ins.write_own_files(tmp_path, downloads / "data", downloads / "models")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PROBES_DATA", str(downloads / "data"))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail(NO_STAND_IN))
     plain, expand = config.plain_config, grids.expand
 
     def shrunk(*arguments):
