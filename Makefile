@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile -c constraints.txt
 FETCH := from huggingface_hub import snapshot_download as fetch; \
 	fetch("google-bert/bert-base-cased", allow_patterns=["*.json", "*.txt", "*.safetensors"])
 
-.PHONY: demo install test lint gpu-check
+.PHONY: demo install test lint docs gpu-check
 
 demo: WITH_BERT := yes
 demo: .venv/installed
@@ -34,6 +34,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/mypy benchmarks examples train.py evaluate.py
 	$(BIN)/lint-imports
+
+# A broken link or anchor fails the build.
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11, 3.12 or 3.13 is needed."; exit 1; }

@@ -1,4 +1,4 @@
-# Settings of `probes train`. docs/settings.md describes each one.
+# Settings of `probes train`. docs/reference/commands.md describes each one.
 defaults:
   - common
   - _self_

@@ -1,4 +1,5 @@
-# Your own audio with TextGrids or CoNLL-U: each split is a folder or a file. See docs/speech.md.
+# Your own audio with TextGrids or CoNLL-U: each split is a folder or a file.
+# See docs/reference/data.md.
 defaults:
   - override /target@_global_.target: phonemes
 

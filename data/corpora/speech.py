@@ -108,7 +108,8 @@ class LibriSpeech(SpeechDataset):
             raise ProbesError(
                 f"{folder}: no LibriSpeech here, and it is too large to download unasked. Unpack a "
                 "subset from https://www.openslr.org/12 and its TextGrids from "
-                "https://zenodo.org/record/2619474 there (see docs/speech.md), or set data_dir."
+                "https://zenodo.org/record/2619474 there, or set data_dir. "
+                "See docs/tasks/probe-speech-and-meaning.md."
             )
         return self.read_recordings(request, {"train": folder})
 

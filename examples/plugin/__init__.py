@@ -1,1 +1,1 @@
-"""A probe, a target and a model from outside the package. docs/extending.md runs them."""
+"""A probe, a target and a model from outside the package. docs/tasks/extend.md runs them."""

@@ -30,11 +30,27 @@ def fit(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
 ) -> TrainedProbe:
-    """Fit a probe with the fast recipe.
+    """Fit a dependency probe to your own arrays, with the fast recipe.
 
-    Each sentence has an array or tensor (words, width), its heads as in CoNLL-U (from 1, with 0
-    for the root) and, for the polar and offset probes, its relations. `settings` takes keys of
-    the command line, such as {"probe.angular_weight": 5, "recipe.epochs": 10}.
+    There is no dev split, so the arborescence decoder's weight is chosen on the first 2,000
+    training sentences. The probe takes vectors only. Once it is saved, `probes evaluate` can score
+    it on HDF5 files of one layer.
+
+    Args:
+        vectors: An array or tensor (words, width) for each sentence.
+        heads: Each sentence's heads, as in CoNLL-U: from 1, with 0 for the root.
+        relations: Each sentence's relation names, which `polar`, `angular` and `offset` need.
+            Words whose relation is `punct` are not scored; with no relations, every word is.
+        probe: A value of `probe=` that predicts distances or depths, or the dotted name of your
+            own.
+        rank: The number of rows of B.
+        seed: The random seed for initialisation and batch order.
+        settings: Keys of the command line: `probe.*`, `recipe.*`, `decoder`, `precision` and
+            `device`.
+
+    Examples:
+        >>> probe = probes.fit(vectors, heads, relations, settings={"recipe.epochs": 6})
+        >>> probe.score(test_vectors, test_heads, test_relations)["uuas"]
     """
     experiment = _experiment(probe, rank, seed, as_settings(settings, {}))
     method, target = experiment.probe, experiment.target

@@ -1,9 +1,4 @@
-"""The pipeline from Python. Each function takes what the command line does, as Python values.
-
-`model` is a name as on the command line, a hub id, a folder, or a loaded `transformers` model with
-its `tokenizer`. `settings` takes any key of the command line, such as {"dataset.limit": 300}, and a
-key without a dot can be a keyword too. `config_dir` is a folder of your own YAML files.
-"""
+"""The pipeline from Python. Each function takes what the command line does, as Python values."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,9 +41,17 @@ def train(
     config_dir: Place | None = None,
     **keys: Any,
 ) -> Run:
-    """Fit and score one probe, and write its run folder to `out`.
+    """Fit and score one probe, and write its run folder.
 
-    Example:
+    Args:
+        model: A name as on the command line, a hub id, a folder, or a loaded `transformers` model.
+        tokenizer: A loaded model's tokenizer, or a speech model's feature extractor.
+        settings: Any keys of the command line, such as `{"dataset.limit": 300}`.
+        out: The run folder. By default, a new one under `outputs/`.
+        config_dir: A folder of your own YAML files, as with `--config-dir`.
+        **keys: Keys of the command line that have no dot, such as `probe`, `layer` or `dataset`.
+
+    Examples:
         >>> run = probes.train(probe="polar", model="bert-base", layer=7, dataset="demo")
         >>> run.metrics["dev/las"]
     """
@@ -76,9 +79,10 @@ def evaluate(
     """Score a trained probe: again, on other data, or under an analysis.
 
     `run` is a `Run` or a folder. `model` is needed only if the probe's own has moved, or was a
-    loaded one and `run` is a folder.
+    loaded one and `run` is a folder. With `other_weights=True` it may be another model of the same
+    width. The other arguments are those of `train`.
 
-    Example:
+    Examples:
         >>> probes.evaluate(run, analysis="jabberwocky").metrics["test/drop_uuas"]
     """
     loaded, chosen = as_loaded(model, tokenizer), {"run": "unused"} | as_settings(settings, keys)
@@ -107,11 +111,13 @@ def sweep(
     config_dir: Place | None = None,
     **keys: Any,
 ) -> "DataFrame":
-    """Fit every combination of the values given as lists, and return `read_runs` of `out`.
+    """Fit every combination of the values given, and return `read_runs` of `out`.
 
-    Fits that `out` already holds are skipped. The report is written to `out/report`.
+    The arguments are those of `train`, and any list, range or array is swept. Fits that `out`
+    already holds are skipped. The report is written to `out/report`. A sweep on a loaded model
+    cannot use a launcher.
 
-    Example:
+    Examples:
         >>> probes.sweep(probe="distance", layer=[4, 7], seed=[0, 1], dataset="demo", out="runs")
     """
     from probes.pipeline.sweeps.run import sweep as run_sweep
@@ -153,7 +159,8 @@ def extract(
 ) -> list[np.ndarray]:
     """One array (words, width) for each sentence: text, a list of words, or one from `read`.
 
-    Nothing is stored. A model that is named is run in fp32, unless `settings` says otherwise.
+    `model`, `tokenizer` and `settings` are those of `train`. Nothing is cached. A model that is
+    named is run in fp32, unless `settings` says otherwise.
     """
     loaded = as_loaded(model, tokenizer)
     items = [

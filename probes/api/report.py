@@ -40,7 +40,7 @@ class Report:
 
     @cached_property
     def figures(self) -> dict[str, "Figure"]:
-        """Yours to change. `savefig` keeps their fonts, and embeds them as publishers ask."""
+        """matplotlib figures that you may edit. `savefig` keeps their fonts, and embeds them."""
         return {name: drawn(chart.draw, chart.footnote) for name, chart in self._charts.items()}
 
     @cached_property
@@ -91,18 +91,18 @@ def make_report(
     """The tables and figures of the runs under `folder`, with the options of `probes report`.
 
     Args:
-        folder: That of a sweep, or any that holds finished runs.
-        runs: Which to show, as {"model": ["gpt2", "bert*"]} or ["layer!=0"].
+        folder: A sweep's folder, or any that holds finished runs.
+        runs: Which runs to show, as {"model": ["gpt2", "bert*"]} or ["layer!=0"].
         metrics: The columns and figures, in order.
         split: By default, test in tables and dev in figures. Layers are always picked on dev.
         axis: What curves run along: "layer", "rank", another swept number, "parameters" or "step".
         group: The settings that tell lines and rows apart. What else varies gets its own figure.
         names: Short names for models and probes.
-        order: That of models, probes and baselines.
+        order: The order of models, probes and baselines.
         compare: Two models, probes or rows to test against each other, or several such pairs.
         out: A folder to write the report to. Without it nothing is written.
 
-    Example:
+    Examples:
         >>> report = probes.make_report("runs", metrics="uuas", names={"bert-base": "BERT"})
         >>> report.figures["layer_curves"].savefig("layers.pdf")
         >>> report.tables["paired_tests"]

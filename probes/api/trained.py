@@ -59,9 +59,10 @@ def load(
 ) -> "TrainedProbe":
     """The probe of a run folder, or of a probe.safetensors file.
 
-    Its language model is loaded on `device` when it is first given text. `model` says where that
-    model's folder is, if it has moved, or is that model itself, with its `tokenizer`. With
-    `other_weights`, it may be another model of the same width, such as a fine-tuned one.
+    Its language model is loaded on `device` when it is first given text, and stays loaded. It must
+    be the model that the probe was trained on. `model` says where that model's folder is, if it has
+    moved, or is that model itself, with its `tokenizer`. With `other_weights`, it may be another
+    model of the same width, such as a fine-tuned one.
     """
     changes: dict[str, Any] = {"device": device, "other_weights": other_weights}
     if not (loaded := as_loaded(model, tokenizer)) and model:
@@ -70,7 +71,11 @@ def load(
 
 
 class TrainedProbe:
-    """Made by `probes.load` and `probes.fit`. Methods take text, a list of words, or vectors."""
+    """A trained probe, from `probes.load`, `probes.fit` or `Run.probe`.
+
+    A `sentence` is a string, which is split into words as by `probes parse`, a list of words, or
+    your own vectors as an array or tensor (words, width). Arrays come back as NumPy.
+    """
 
     def __init__(
         self,
@@ -101,7 +106,7 @@ class TrainedProbe:
         return self._saved.tensors["projection.weight"].numpy().copy()
 
     def project(self, sentence: Input) -> np.ndarray:
-        """B h for each word, (words, rank)."""
+        """B h for each word, (words, rank). A hyperbolic probe then maps this into its ball."""
         transposed = self.B.T.astype(np.float64)
         return np.asarray(self._read(sentence)[1] @ transposed)
 

@@ -13,12 +13,19 @@ FORMATS = ("text", "conllu", "brackets", "svg", "tikz")
 
 @dataclass(frozen=True)
 class Tree:
-    """A dependency tree has `heads` and `relations`; a constituency tree has `brackets`."""
+    """A predicted tree. `print` draws it as text, and a notebook shows it as SVG.
+
+    Attributes:
+        words: The words.
+        heads: For a dependency tree, as in CoNLL-U: from 1, with 0 for the root.
+        relations: For a dependency tree. They are "dep" where the probe predicts no label.
+        brackets: For a constituency tree: (label, start, end), half-open, parent first.
+    """
 
     words: tuple[str, ...]
-    heads: tuple[int, ...] = ()  # as in CoNLL-U: from 1, with 0 for the root
-    relations: tuple[str, ...] = ()  # "dep" where the probe predicts no label
-    brackets: tuple[Bracket, ...] = ()  # (label, start, end), half-open, parent first
+    heads: tuple[int, ...] = ()
+    relations: tuple[str, ...] = ()
+    brackets: tuple[Bracket, ...] = ()
 
     def render(self, format: str = "text") -> str:
         """The tree as "text" for a terminal, "conllu", "brackets", "svg" or "tikz"."""

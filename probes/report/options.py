@@ -55,7 +55,10 @@ Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 
 
 class Options(Settings):
-    """docs/report.md describes each. A key of `runs` that ends in "!" lists values to leave out."""
+    """docs/tasks/make-tables-and-figures.md describes each.
+
+    A key of `runs` that ends in "!" lists values to leave out.
+    """
 
     runs: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_conditions)] = Field(default={})
     metrics: Words = ()

@@ -58,7 +58,7 @@ class Origin(_Stored):
 
 
 class Results(_Stored):
-    """docs/formats.md describes each key. Scores and counts have names such as "dev/uuas"."""
+    """docs/reference/formats.md describes each key. Scores have names such as "dev/uuas"."""
 
     format: int
     job: Literal["train", "evaluate"]

@@ -1,4 +1,4 @@
-"""Scores for constituency trees. docs/constituency.md defines each one."""
+"""Scores for constituency trees. docs/reference/metrics.md defines each one."""
 
 import copy
 from collections.abc import Callable, Sequence

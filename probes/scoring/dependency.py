@@ -1,4 +1,4 @@
-"""Scores for dependency trees. docs/metrics.md defines each one."""
+"""Scores for dependency trees. docs/reference/metrics.md defines each one."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -24,7 +24,7 @@ from tests.support import ROOT
 
 DOCS = ROOT / "docs"
 RUN = [ROOT / "README.md", DOCS / "index.md", *sorted(DOCS.glob("tasks/*.md"))]
-CHECKED = [*DOCS.glob("results*.md"), *sorted(DOCS.glob("reference/*.md"))]
+CHECKED = [DOCS / "results.md", *sorted(DOCS.glob("reference/*.md"))]
 
 # These install the project or run its tests, so a test cannot run them.
 INSTALLATION = ("make", "source", "pip", ".ci/run")
