@@ -21,13 +21,13 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
         cells = map(_cell, json.loads(NOTEBOOK.read_text(encoding="utf-8"))["cells"])
         title, rest = "\n\n".join(cells).split("\n", 1)
         return f"{title}\n\n[Download this page as a notebook]({NOTEBOOK.name}).\n{rest}"
-    names = sorted(probes.__all__, key=lambda name: name[0].isupper())  # functions first
+    names = sorted(probes.__all__, key=lambda name: (name[0].isupper(), name != "train"))
     return markdown.replace("<!-- public API -->", "\n\n".join(f"::: probes.{n}" for n in names))
 
 
 def _cell(cell: dict[str, Any]) -> str:
     text = "".join(cell["source"])
-    # The notebook's links to the manual start from examples/.
+    # A link from the notebook to the manual starts at examples/.
     return (
         f"```python\n{text}\n```"
         if cell["cell_type"] == "code"

@@ -64,8 +64,20 @@ def write_corpora(folder):
         for take in range(2):
             write_recording(folder / f"speech/librispeech/{speaker}-1-{take}.wav", PHONES * 2)
     pair = {"sentence_good": "The baker waits.", "sentence_bad": "The baker wait."}
-    for name in (ROOT / "data/stimuli/checksums/blimp.txt").read_text().split()[1::2]:
-        write(folder / "blimp" / name, json.dumps(pair))
+    conditions = [
+        {
+            "condition_name": name,
+            "regions": [
+                {"region_number": number, "content": text}
+                for number, text in enumerate((subject, "that smiled", "waits."), 1)
+            ],
+        }
+        for name, subject in (("good", "The baker"), ("bad", "The bakers"))
+    ]
+    suite = {"predictions": ["(3;%good%) < (3;%bad%)"], "items": [{"conditions": conditions}]}
+    for name, content in (("blimp", pair), ("syntaxgym", suite)):
+        for file in (ROOT / f"data/stimuli/checksums/{name}.txt").read_text().split()[1::2]:
+            write(folder / name / file, json.dumps(content))
 
 
 def write_own_files(folder, corpora, models):

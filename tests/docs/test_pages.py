@@ -9,8 +9,10 @@ import shlex
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
 import pytest
+import yaml
 
 from probes.cli import fitting
 from probes.cli.main import COMMANDS, main
@@ -56,12 +58,13 @@ class Command:
 
 
 def commands(text):
+    variables = {}
     for line in text.replace("\\\n", " ").splitlines():
-        words, variables = shlex.split(line, comments=True), {}
+        words = shlex.split(Template(line).safe_substitute(variables), comments=True)
         while words and re.match(r"[A-Z_]+=", words[0]):
             variables |= [words.pop(0).split("=", 1)]
         if words:
-            yield Command(line, variables, words)
+            yield Command(line, dict(variables), words)
 
 
 def check(command):
@@ -86,13 +89,20 @@ def compose(name, overrides):
                 if analysis := composer.plain("evaluate", chosen).get("analysis"):
                     build_part("analysis", analysis)
             return
+        asked = {key: axes.pop(key) for key in list(axes) if key.startswith("analysis")}
+        # In a sweep, analysis.KEY may belong to any of the preset's analyses.
+        for key in asked.keys() - {"analysis"}:
+            files = (ROOT / "conf" / "analysis").glob("*.yaml")
+            assert any(key.partition(".")[2] in yaml.safe_load(f.read_text()) for f in files), key
+        for choice in asked.get("analysis", ()):
+            composer.plain("evaluate", ["run=unused", choice])
         preset = composer.with_hydra([values[0] for values in axes.values()]).sweep.grids
         for chosen in ends(grids.expand(preset, axes)):
             Experiment.from_config(composer.plain("config", chosen))
 
 
 def ends(fits):
-    return [fits[0], fits[-1]] if len(fits) > 2 else fits
+    return fits[:2] + fits[2:][-1:]
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +115,7 @@ def downloads(tmp_path_factory):
 
 @pytest.fixture
 def reader(downloads, tmp_path, monkeypatch):
-    """A reader's working folder, in which models are tiny and a sweep keeps its two ends."""
+    """A reader's working folder, in which models are tiny and a sweep has at most three fits."""
     stand_ins.write_own_files(tmp_path, downloads / "data", downloads / "models")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PROBES_DATA", str(downloads / "data"))
