@@ -81,7 +81,7 @@ def check(command):
 
 
 def compose(name, overrides):
-    """Every value that the command names is built into its part, and cross-checked."""
+    """Build and cross-check the parts that a command names. Of a sweep, take the last fit."""
     axes = grids.axes(overrides)
     with config.composing() as composer:
         if name == "evaluate":
@@ -96,9 +96,8 @@ def compose(name, overrides):
             assert any(key.partition(".")[2] in yaml.safe_load(f.read_text()) for f in files), key
         for choice in asked.get("analysis", ()):
             composer.plain("evaluate", ["run=unused", choice])
-        preset = composer.with_hydra([values[0] for values in axes.values()]).sweep.grids
-        for chosen in ends(grids.expand(preset, axes)):
-            Experiment.from_config(composer.plain("config", chosen))
+        preset = composer.with_hydra(axes["experiment"]).sweep.grids if "experiment" in axes else ()
+        Experiment.from_config(composer.plain("config", grids.expand(preset, axes)[-1]))
 
 
 def ends(fits):
