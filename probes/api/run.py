@@ -22,7 +22,9 @@ _TEXT_COLUMNS = ("sent_id", "document", "form", "upos", "gold_relation", "relati
 
 
 class Run:
-    """Made by `probes.train` and `probes.evaluate`. A notebook shows its scores and figures.
+    """A finished run, from `probes.train`, `probes.evaluate` or `probes.Run(folder)`.
+
+    A notebook shows its scores and figures.
 
     Attributes:
         folder: The run folder.

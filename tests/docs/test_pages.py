@@ -190,7 +190,7 @@ def test_links_and_comments_outside_the_site_name_real_pages():
                 assert anchor in slugs, f"{file} names {name}#{anchor}"
 
 
-@pytest.mark.parametrize("group", sorted(p.name for p in (ROOT / "conf").iterdir() if p.is_dir()))
+@pytest.mark.parametrize("group", sorted({p.parent.name for p in ROOT.glob("conf/*/*.yaml")}))
 def test_every_option_is_in_the_manual(group):
     manual = " ".join(page.read_text(encoding="utf-8") for page in (*RUN, *CHECKED))
     options = (path.stem for path in (ROOT / "conf" / group).glob("*.yaml"))
