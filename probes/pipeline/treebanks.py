@@ -43,9 +43,15 @@ def _by_treebank(scored: Scored, split: Split) -> dict[str, Scored]:
 
 def _average(scored: Scored, split: Split, names: Collection[str]) -> None:
     """Make each score the mean over these treebanks, so that a large one counts for no more."""
-    units = range(scored.units) if scored.sentences is None else scored.sentences
+    units = np.arange(scored.units) if scored.sentences is None else np.array(scored.sentences)
     homes = [split.sentences[index].treebank for index in units]
     kept = np.isin(homes, list(names))
+    # The rest are no units at all, or the intervals would take their documents for evidence.
+    scored.units, scored.sentences, number = (
+        int(kept.sum()),
+        units[kept].tolist(),
+        kept.cumsum() - 1,
+    )
     scored.counts["averaged_sentences"] = sum(each.treebank in names for each in split.sentences)
     scored.breakdowns = {key: tally.among(kept) for key, tally in scored.breakdowns.items()}
     for key, score in list(scored.metrics.items()):
@@ -58,5 +64,5 @@ def _average(scored: Scored, split: Split, names: Collection[str]) -> None:
         for unit, stratum, top, bottom in records:
             # A tally is a mean over strata, of which one treebank may have more than another.
             weight = strata.total() / len(strata) / strata[homes[unit]]
-            mean.add(unit, weight * top, bottom, f"{homes[unit]}/{stratum}")
+            mean.add(number[unit], weight * top, bottom, f"{homes[unit]}/{stratum}")
         scored.metrics[key] = mean

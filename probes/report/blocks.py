@@ -110,6 +110,10 @@ def run_table(results: Results) -> Table:
         rows.append([display_name(name), *cells])
     units = " and ".join(f"{unit}s" for unit in dict.fromkeys(results.data.resampled.values()))
     header = ["", *splits]
+    if any("/" in split for split in splits):
+        trained = "mean of those trained on"
+        test = "held out" if results.config["dataset"].get("hold_out") else trained
+        header = [{"dev": f"dev, {trained}", "test": f"test, {test}"}.get(h, h) for h in header]
     if len(splits) > 3:
         turned = [list(column) for column in zip(header, *rows, strict=True)]
         header, rows = list(map(str, turned[0])), turned[1:]

@@ -70,6 +70,9 @@ def test_a_held_out_treebank_is_in_neither_train_nor_dev(train, cli):
     assert data["test/UD_Bb-DevOnly"] == everything.results["data"]["digests"]["test/UD_Bb-DevOnly"]
     assert held.results["counts"]["train/sentences"] == 60
     assert held.metrics["test/uuas"] == pytest.approx(held.metrics["test/UD_Bb-DevOnly/uuas"])
+    intervals = held.results["intervals"]
+    assert intervals["test/uuas"] == pytest.approx(intervals["test/UD_Bb-DevOnly/uuas"])
+    assert "test, held out" in held.out
     assert held.results["seconds"]["extract"] == 0
     basis = ["analysis=basis", "analysis.sizes=[4]", "analysis.draws=1", "figures=false"]
     pooled = cli("evaluate", f"run={held.folder}", *basis).results
