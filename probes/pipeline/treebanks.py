@@ -44,14 +44,11 @@ def _by_treebank(scored: Scored, split: Split) -> dict[str, Scored]:
 def _average(scored: Scored, split: Split, names: Collection[str]) -> None:
     """Make each score the mean over these treebanks, so that a large one counts for no more."""
     units = np.arange(scored.units) if scored.sentences is None else np.array(scored.sentences)
-    homes = [split.sentences[index].treebank for index in units]
+    homes = [split.sentences[index].treebank for index in units.tolist()]
     kept = np.isin(homes, list(names))
     # The rest are no units at all, or the intervals would take their documents for evidence.
-    scored.units, scored.sentences, number = (
-        int(kept.sum()),
-        units[kept].tolist(),
-        kept.cumsum() - 1,
-    )
+    scored.units, scored.sentences = int(kept.sum()), units[kept].tolist()
+    number = kept.cumsum() - 1
     scored.counts["averaged_sentences"] = sum(each.treebank in names for each in split.sentences)
     scored.breakdowns = {key: tally.among(kept) for key, tally in scored.breakdowns.items()}
     for key, score in list(scored.metrics.items()):
