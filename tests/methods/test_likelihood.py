@@ -85,8 +85,12 @@ def test_the_report_prefers_fewer_bits_and_picks_by_tree_las(cli, quick):
     assert "best dev Tree LAS" in table
     found = [json.loads(path.read_text()) for path in run.folder.rglob("results.json")]
     (baseline,) = (r for r in found if r["run"]["control"] == "gold_tags")
-    best = max((r for r in found if r is not baseline), key=lambda r: r["metrics"]["dev/tree_las"])
-    assert f"**{min(r['metrics']['test/bits'] for r in (baseline, best)):.3f}**" in table
+    # The tiny model's layers often tie, and then the lowest is the best.
+    layers = sorted((r for r in found if r is not baseline), key=lambda r: r["run"]["layer"])
+    best = max(layers, key=lambda r: r["metrics"]["dev/tree_las"])
+    assert f"| {best['run']['layer']} | 8 | 1 |" in table.splitlines()[3]
+    assert best["metrics"]["test/bits"] < baseline["metrics"]["test/bits"]
+    assert f"**{best['metrics']['test/bits']:.3f}**" in table
     assert "gold" in (run.folder / "report" / "paired_tests.md").read_text()
 
 

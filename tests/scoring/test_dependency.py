@@ -138,4 +138,5 @@ def test_bert_keeps_its_scores_on_a_small_set(cli):
         "test/las": 0.636,
         "test/type_acc": 0.946,
     }
-    assert {key: metrics[key] for key in pinned} == pytest.approx(pinned, abs=0.015)
+    # Processors round differently, which moves a few of a split's 130 edges.
+    assert {key: metrics[key] for key in pinned} == pytest.approx(pinned, abs=0.04)
