@@ -1,10 +1,10 @@
 """The items that a corpus is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -132,6 +132,11 @@ class Split:
     def starts(self) -> np.ndarray:
         """The row of each sentence's first word."""
         return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def derived(self) -> dict[Hashable, Any]:
+        """Room for what others work out from it and will need again."""
+        return {}
 
     @cached_property
     def parts(self) -> list["Split"]:

@@ -209,17 +209,17 @@ def write(
     header = {"sent_id": sentence.name, "text": " ".join(sentence.forms), **(comments or {})}
     lines = [f"# {key} = {value}" for key, value in header.items() if value]
     columns = (
-        range(1, len(sentence) + 1),
+        [str(number) for number in range(1, len(sentence) + 1)],
         sentence.forms,
         sentence.lemmas,
         sentence.upos,
         sentence.xpos,
         sentence.features,
-        sentence.heads,
+        [str(head) for head in sentence.heads],
         sentence.relations,
         (),
         misc,
     )
     filled = [column or "_" * len(sentence) for column in columns]
-    lines += ["\t".join(map(str, row)) for row in zip(*filled, strict=True)]
+    lines += map("\t".join, zip(*filled, strict=True))
     return "\n".join(lines) + "\n\n"

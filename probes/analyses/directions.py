@@ -27,7 +27,7 @@ from probes.metrics.statistic import Tally
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.scoring.base import Scored, note_unseen
-from probes.scoring.dependency import with_gold_trees
+from probes.scoring.gold import with_gold_trees
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

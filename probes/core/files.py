@@ -2,7 +2,6 @@
 
 import csv
 import hashlib
-import io
 import json
 import math
 import os
@@ -10,6 +9,7 @@ import uuid
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import xxhash
@@ -71,16 +71,20 @@ def readable_size(size: float) -> str:
 
 
 def to_csv(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    return "\n".join(csv_lines(chain([header], rows))) + "\n"
+
+
+def csv_lines(rows: Iterable[Iterable[Any]]) -> list[str]:
     """Text that a spreadsheet would run as a formula gets an apostrophe. None is an empty cell."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\n").writerows(
         [
             FORMULA_GUARD + cell if isinstance(cell, str) and cell.startswith(_FORMULAS) else cell
             for cell in row
         ]
-        for row in chain([header], rows)
+        for row in rows
     )
-    return text.getvalue()
+    return [line[:-1] for line in lines]
 
 
 def download(url: str, sha256: str | None, path: Path, by_hand: str) -> Path:

@@ -99,7 +99,7 @@ def attach_rest(parents: np.ndarray, scores: np.ndarray, inside: np.ndarray) -> 
 
 @dataclass(frozen=True)
 class EdgeTypes:
-    """Readings of s = z_head - z_dependent; each array is indexed [dependent, head]."""
+    """Readings of s = z_head - z_dependent; each array is indexed [..., dependent, head]."""
 
     cosine: np.ndarray  # max_c cos(s, V_c); for the offset probe, the best log-probability
     type: np.ndarray  # the c that gives it
@@ -107,13 +107,14 @@ class EdgeTypes:
     @property
     def points_to_head(self) -> np.ndarray:
         """True where the cosine of largest size is positive. In a tie the later word heads."""
-        later = np.triu(np.ones(self.cosine.shape, dtype=bool), 1)
-        return (self.cosine > self.cosine.T) | ((self.cosine == self.cosine.T) & later)
+        later = np.triu(np.ones(self.cosine.shape[-2:], dtype=bool), 1)
+        back = self.cosine.swapaxes(-1, -2)
+        return (self.cosine > back) | ((self.cosine == back) & later)
 
     @property
     def undirected_type(self) -> np.ndarray:
         """argmax_c |cos(s, V_c)|."""
-        return np.where(self.points_to_head, self.type, self.type.T)
+        return np.where(self.points_to_head, self.type, self.type.swapaxes(-1, -2))
 
 
 def read_edges(points: np.ndarray, prototypes: np.ndarray) -> EdgeTypes:

@@ -58,6 +58,20 @@ class Tally(Statistic):
             self.records.append((int(unit), stratum, float(numerator), float(denominator)))
             self.__dict__.pop("_matrices", None)
 
+    def extend(
+        self,
+        units: np.ndarray,
+        numerators: np.ndarray,
+        denominators: np.ndarray,
+        strata: np.ndarray | str | int = "",
+    ) -> None:
+        """`add` each entry of arrays that broadcast to the shape of `denominators`."""
+        columns = units, strata, numerators.astype(float), denominators.astype(float)
+        kept = denominators != 0
+        lists = (np.broadcast_to(column, kept.shape)[kept].tolist() for column in columns)
+        self.records += zip(*lists, strict=True)
+        self.__dict__.pop("_matrices", None)
+
     def values(self, weights: np.ndarray) -> np.ndarray:
         """With several strata, the score moved by each unit's jackknife influence.
 

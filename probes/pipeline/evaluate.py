@@ -22,7 +22,8 @@ from probes.pipeline.train import announce_hardware
 from probes.runs.results import INCIDENTAL, PROBE, RESULTS, Results, check_writable, read_results
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Scored, Scorer
-from probes.scoring.dependency import add_baseline, with_gold_trees
+from probes.scoring.dependency import add_baseline
+from probes.scoring.gold import with_gold_trees
 from probes.training.recipe import Recipe
 
 if TYPE_CHECKING:

@@ -117,8 +117,7 @@ def add_bits(scored: Scored, probe: LikelihoodProbe, batch: Batch) -> None:
         alone = probe.baseline_nats(batch)
         nats |= {"given_bits": alone, "conditional_bits": alone - code.nats}
     for metric, values in to_arrays(nats).items():
-        for member, value, words in zip(batch.members, values, code.words.tolist(), strict=True):
-            scored.tally(metric).add(member, value / math.log(2), words)
+        scored.tally(metric).extend(batch.members, values / math.log(2), code.words.numpy())
 
 
 def to_arrays(outputs: dict[str, torch.Tensor]) -> Outputs:
@@ -141,8 +140,7 @@ def add_correlations(scored: Scored, batch: Batch, outputs: Outputs) -> None:
         if length in CORRELATION_LENGTHS:
             rows = spearman(outputs[name], batch.gold[name].numpy()).reshape(len(batch.mask), -1)
             scored.counts[f"{metric}_undefined"] += int(np.isnan(rows).sum())
-            for member, row in zip(batch.members, rows, strict=True):
-                tally.add(member, np.nansum(row), np.isfinite(row).sum(), length)
+            tally.extend(batch.members, np.nansum(rows, 1), np.isfinite(rows).sum(1), length)
 
 
 def _project_once(probe: Probe) -> Probe:

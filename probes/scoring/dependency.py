@@ -10,21 +10,18 @@ import numpy as np
 
 from probes.core.errors import ProbesError
 from probes.core.files import to_csv
-from probes.data.examples import Batch, Examples, Gold, SentenceExamples
+from probes.data.examples import Examples, SentenceExamples
 from probes.data.punctuation import scored_words
 from probes.data.readers import conll
 from probes.data.sentence import Sentence, Split
 from probes.data.store.vectors import Vectors
-from probes.data.targets.base import Target
 from probes.data.targets.dependency import tree_metric
 from probes.decoders.dependency import (
     EdgeTypes,
-    adjacency,
     arborescence_tree,
     likeliest_tree,
     minimum_spanning_trees,
     read_edges,
-    reroot,
     rooted_tree,
     signed_tree,
 )
@@ -34,14 +31,11 @@ from probes.losses import Prototypes
 from probes.methods.base import Blueprint
 from probes.methods.baselines import TreeOfLength, _FixedTrees
 from probes.methods.offset import OffsetProbe
+from probes.metrics.statistic import Tally
 from probes.scoring.base import Outputs, Scored, Scorer, add_correlations, length_band, note_uncoded
+from probes.scoring.gold import WORD_COLUMNS, GoldTrees
 
-WORD_COLUMNS = (
-    *("sentence", "sent_id", "document", "word", "form", "upos", "gold_head", "head"),
-    *("gold_relation", "relation", "arc_length", "depth", "scored", "found"),
-)
 ALPHAS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
-LONGEST_ARC_BAND = 10
 
 
 @dataclass(frozen=True)
@@ -62,27 +56,6 @@ class Reading:
         parents = np.array(self.sentence.heads) - 1
         dependents = np.flatnonzero(self.keep & (parents >= 0) & self.keep[parents])
         return dependents, parents[dependents]
-
-
-def gold_tree(sentence: Sentence, gold: Gold, punctuation: str) -> Sentence:
-    """The sentence with the heads that a target's arrays stand for, if they are not its own."""
-    if "distances" not in gold:
-        return sentence
-    distances, depths, heads = gold["distances"], gold.get("depths"), np.array(sentence.heads)
-    if len(heads):
-        same_edges = (adjacency(heads - 1) == (distances == 1)).all()
-        if same_edges and (depths is None or heads[depths.argmin()] == 0):
-            return sentence
-    keep = scored_words(sentence, punctuation)
-    spanning = minimum_spanning_trees(distances[None], keep[None])[0]
-    parents = rooted_tree(distances, spanning, depths, keep)
-    return replace(sentence, heads=tuple((parents + 1).tolist()))
-
-
-def with_gold_trees(split: Split, target: Target, punctuation: str) -> Split:
-    if "relations" not in target.offers:
-        return split
-    return Split(split.name, [gold_tree(s, target.gold(s), punctuation) for s in split.sentences])
 
 
 class DependencyScorer(Scorer):
@@ -122,22 +95,16 @@ class DependencyScorer(Scorer):
             return
         right = np.zeros(len(ALPHAS))
         for batch, outputs in self.predictions(dev):
-            for reading in self.read(self.gold_trees(dev, batch), outputs, typed=True):
+            gold = GoldTrees.of(dev.split, batch, self.punctuation)
+            readings = list(self.read(gold.sentences, outputs, typed=True))
+            typed = gold.arcs & self._right_types(gold, _stacked(readings).type)
+            for reading, parents, counted in zip(readings, gold.parents, typed, strict=True):
                 assert reading.distances is not None
                 assert reading.edges is not None
-                dependents, heads = reading.arcs
-                typed = self._right_types(reading, reading.edges.type)
                 for index, alpha in enumerate(ALPHAS):
                     tree = arborescence_tree(reading.distances, reading.edges, reading.keep, alpha)
-                    right[index] += (typed & (tree[dependents] == heads)).sum()
+                    right[index] += (counted & (tree == parents)).sum()
         self.prototypes.alpha.fill_(ALPHAS[right.argmax()])
-
-    def gold_trees(self, examples: Examples, batch: Batch) -> list[Sentence]:
-        gold, sentences = {k: v.numpy() for k, v in batch.gold.items()}, examples.split.sentences
-        return [
-            gold_tree(sentences[member], {k: v[row] for k, v in gold.items()}, self.punctuation)
-            for row, member in enumerate(batch.members)
-        ]
 
     def read(
         self, sentences: list[Sentence], outputs: Outputs, typed: bool = False
@@ -192,20 +159,19 @@ class DependencyScorer(Scorer):
 
     def score(self, examples: Examples) -> Scored:
         sentences = examples.split.sentences
-        scored, written = Scored(len(sentences)), [""] * len(sentences)
-        shown = figures.choose_examples(sentences)
-        rows: list[list[tuple[Any, ...]]] = [[]] * len(sentences)
+        scored, shown = Scored(len(sentences)), figures.choose_examples(sentences)
+        written, rows = [""] * len(sentences), np.full(len(sentences), "", object)
         gallery: dict[int, figures.Example] = {}
         for batch, outputs in self.predictions(examples, scored):
             add_correlations(scored, batch, outputs)
-            readings = list(self.read(self.gold_trees(examples, batch), outputs))
-            keep = np.array([reading.keep for reading in readings])
-            golds = minimum_spanning_trees(batch.gold["distances"].numpy(), keep)
-            for member, reading, gold in zip(batch.members.tolist(), readings, golds, strict=True):
-                tree = self.tree(reading)
-                rows[member] = self._add_uuas(scored, member, reading, gold, tree)
-                self._add_root(scored, member, reading)
-                self._add_directed(scored, member, reading, tree)
+            gold = GoldTrees.of(examples.split, batch, self.punctuation)
+            readings = list(self.read(gold.sentences, outputs))
+            trees = [self.tree(reading) for reading in readings]
+            found = self._add_uuas(scored, gold, readings)
+            self._add_root(scored, gold, readings)
+            self._add_directed(scored, gold, readings, trees)
+            rows[batch.members] = gold.word_rows(trees, found)
+            for member, reading, tree in zip(batch.members.tolist(), readings, trees, strict=True):
                 written[member] = self._conllu(reading, tree)
                 if member in shown:
                     own = reading.parents  # such a probe's distances are on no tree's scale
@@ -214,8 +180,9 @@ class DependencyScorer(Scorer):
                         reading.sentence, tree, reading.keep, distances, reading.depths
                     )
         scored.files[f"predictions/{examples.split.name}.conllu"] = "".join(written)
-        words = to_csv(WORD_COLUMNS, (row for each in rows for row in each))
-        scored.files[f"scores/{examples.split.name}-words.csv"] = words
+        scored.files[f"scores/{examples.split.name}-words.csv"] = to_csv(
+            WORD_COLUMNS, ()
+        ) + "".join(rows)
         self._note_unseen(scored, examples)
         scored.figures = figures.example_figures([gallery[member] for member in shown])
         if shown:
@@ -225,104 +192,82 @@ class DependencyScorer(Scorer):
             scored.figures["type_cosines"] = partial(figures.type_cosines, self.probe, examples)
         return scored
 
-    def _add_share(self, scored: Scored, metric: str, member: int, right: np.ndarray) -> None:
-        tally = scored.tally(metric)
-        if self.per_sentence and len(right):
-            tally.add(member, right.mean(), 1)
-        else:
-            tally.add(member, right.sum(), len(right))
+    def _add_share(
+        self, tally: Tally, gold: GoldTrees, right: np.ndarray, counted: np.ndarray
+    ) -> None:
+        tops, bottoms = (right & counted).sum(1), counted.sum(1)
+        if self.per_sentence:
+            tops, bottoms = tops / np.maximum(bottoms, 1), bottoms > 0
+        tally.extend(gold.members, tops, bottoms)
 
     def _add_uuas(
-        self, scored: Scored, member: int, reading: Reading, gold: np.ndarray, tree: Sentence
-    ) -> list[tuple[Any, ...]]:
-        """Tally the edges of `gold`, the kept words' spanning tree. Returns a row for each word."""
-        sentence, blank = reading.sentence, [None] * len(gold)
-        depths = tree_metric([head - 1 for head in sentence.heads])[1]
-        # Hung from the top, so that each edge belongs to its dependent.
-        gold = reroot(gold, int(np.where(reading.keep, depths, np.inf).argmin()))
-        counted, found = gold >= 0, None
-        if reading.spanning is not None:
-            found = adjacency(reading.spanning)[np.arange(len(gold)), gold] & counted
-            self._add_share(scored, "uuas", member, found[counted])
-            by_length = scored.breakdown("uuas_by_sentence_length")
-            by_length.add(member, found.sum(), counted.sum(), length_band(len(gold)))
-        columns = (
-            sentence.forms,
-            sentence.upos or blank,
-            sentence.heads,
-            tree.heads or blank,
-            sentence.types,
-            tree.relations or blank,
-            [abs(head - word) if head else 0 for word, head in enumerate(sentence.heads, 1)],
-            depths.tolist(),
-            counted.astype(int).tolist(),
-            blank if found is None else found.astype(int).tolist(),
+        self, scored: Scored, gold: GoldTrees, readings: list[Reading]
+    ) -> np.ndarray | None:
+        """Tally the edges of the kept words' spanning tree, and say which were found."""
+        if readings[0].spanning is None:
+            return None
+        counted = gold.spanning >= 0
+        found = _joins(readings, gold.spanning) & counted
+        self._add_share(scored.tally("uuas"), gold, found, counted)
+        scored.breakdown("uuas_by_sentence_length").extend(
+            gold.members, found.sum(1), counted.sum(1), length_band(found.shape[1])
         )
-        cells = enumerate(zip(*columns, strict=True), 1)
-        return [(member, sentence.name, sentence.document, word, *rest) for word, rest in cells]
+        return found
 
-    def _add_root(self, scored: Scored, member: int, reading: Reading) -> None:
+    def _add_root(self, scored: Scored, gold: GoldTrees, readings: list[Reading]) -> None:
         # Of a tree's parents, the root's -1 is the least.
-        heights = reading.depths if reading.parents is None else reading.parents
-        if heights is None:
+        heights = [each.depths if each.parents is None else each.parents for each in readings]
+        if heights[0] is None:
             return
-        tally = scored.tally("root_acc")
-        if reading.keep.any():
-            root = np.where(reading.keep, heights, np.inf).argmin()
-            tally.add(member, reading.sentence.heads[root] == 0, 1)
-        else:
-            scored.counts["root_acc_undefined"] += 1
+        roots = np.where(gold.keep, np.array(heights), np.inf).argmin(1)
+        defined = gold.keep.sum(1) > 0
+        right = gold.parents[np.arange(len(roots)), roots] < 0
+        scored.tally("root_acc").extend(gold.members, right, defined)
+        if not defined.all():
+            scored.counts["root_acc_undefined"] += int((~defined).sum())
 
-    def _add_directed(self, scored: Scored, member: int, reading: Reading, tree: Sentence) -> None:
+    def _add_directed(
+        self, scored: Scored, gold: GoldTrees, readings: list[Reading], trees: list[Sentence]
+    ) -> None:
         """Scores over the gold edges between kept words."""
-        if reading.spanning is None:
+        if readings[0].spanning is None:
             return
-        dependents, heads = reading.arcs
-        joined = adjacency(reading.spanning)[dependents, heads]
-        attached = np.array(tree.heads)[dependents] == heads + 1
+        joined = _joins(readings, gold.parents)
+        attached = np.array([tree.heads for tree in trees]) == gold.parents + 1
         right = {}
-        if reading.edges is not None:
-            typed = self._right_types(reading, reading.edges.undirected_type)
-            right["uas"] = joined & reading.edges.points_to_head[dependents, heads]
+        if readings[0].edges is not None:
+            edges = _stacked(readings)
+            typed = self._right_types(gold, edges.undirected_type)
+            right["uas"] = joined & gold.at_heads(edges.points_to_head)
             right |= {"las": right["uas"] & typed, "type_acc": typed}
             if self.decoder == "arborescence":
-                labelled = attached & self._right_types(reading, reading.edges.type)
+                labelled = attached & self._right_types(gold, edges.type)
                 right |= {"tree_uas": attached, "tree_las": labelled}
-        elif reading.depths is not None:
-            right["uas"] = joined & (reading.depths[heads] < reading.depths[dependents])
+        elif readings[0].depths is not None:
+            depths = np.array([reading.depths for reading in readings])
+            right["uas"] = joined & (np.take_along_axis(depths, gold.parents, 1) < depths)
             right["tree_uas"] = attached
         for metric, found in right.items():
-            self._add_share(scored, metric, member, found)
-        self._add_breakdowns(scored, member, reading, {"uuas": joined} | right)
+            self._add_share(scored.tally(metric), gold, found, gold.arcs)
+        self._add_breakdowns(scored, gold, {"uuas": joined} | right)
 
     def _add_breakdowns(
-        self, scored: Scored, member: int, reading: Reading, right: dict[str, np.ndarray]
+        self, scored: Scored, gold: GoldTrees, right: dict[str, np.ndarray]
     ) -> None:
-        dependents, heads = reading.arcs
-        types = reading.sentence.types
-        relations = [types[dependent] for dependent in dependents]
-        spans = abs(dependents - heads).tolist()
-        bands = [f"{s:02}" if s < LONGEST_ARC_BAND else f"{LONGEST_ARC_BAND}+" for s in spans]
-        tallies = (
-            [(scored.tally("type_acc_balanced"), "type_acc", relations)] if "las" in right else []
-        )
+        members, arcs = gold.members[:, None], gold.arcs
         for metric in right.keys() & {"uuas", "las"}:
-            tallies.append((scored.breakdown(f"{metric}_by_relation"), metric, relations))
-            tallies.append((scored.breakdown(f"{metric}_by_arc_length"), metric, bands))
-        for tally, metric, strata in tallies:
-            for stratum, found in zip(strata, right[metric].tolist(), strict=True):
-                tally.add(member, found, 1, stratum)
+            for name, strata in (("relation", gold.types), ("arc_length", gold.arc_bands)):
+                scored.breakdown(f"{metric}_by_{name}").extend(members, right[metric], arcs, strata)
         if "las" in right:
-            band = length_band(len(types))
-            scored.breakdown("las_by_sentence_length").add(
-                member, right["las"].sum(), len(spans), band
+            scored.tally("type_acc_balanced").extend(members, right["type_acc"], arcs, gold.types)
+            scored.breakdown("las_by_sentence_length").extend(
+                gold.members, (right["las"] & arcs).sum(1), arcs.sum(1), length_band(arcs.shape[1])
             )
 
-    def _right_types(self, reading: Reading, types: np.ndarray) -> np.ndarray:
-        """For each gold edge, whether `types[dependent, head]` names its relation."""
-        dependents, heads = reading.arcs
-        gold, names = reading.sentence.types, self._names(types[dependents, heads])
-        return np.array([gold[d] == name for d, name in zip(dependents, names, strict=True)], bool)
+    def _right_types(self, gold: GoldTrees, types: np.ndarray) -> np.ndarray:
+        """For each word, whether `types[sentence, word, gold head]` names its relation."""
+        known = np.array(self.probe.blueprint.labels["relations"], object)
+        return np.asarray(known[gold.at_heads(types)] == gold.types)
 
     def _names(self, types: np.ndarray) -> list[str]:
         known = self.probe.blueprint.labels["relations"]
@@ -350,6 +295,17 @@ class DependencyScorer(Scorer):
                 f"errors: {named}."
             )
             note_uncoded(scored, examples.split.name)
+
+
+def _joins(readings: list[Reading], parents: np.ndarray) -> np.ndarray:
+    """Whether the spanning trees join each word to its entry in `parents`, (batch, n)."""
+    spanning, words = np.array([each.spanning for each in readings]), np.arange(parents.shape[1])
+    return np.asarray((spanning == parents) | (np.take_along_axis(spanning, parents, 1) == words))
+
+
+def _stacked(readings: list[Reading]) -> EdgeTypes:
+    edges = [reading.edges for reading in readings if reading.edges]
+    return EdgeTypes(np.stack([e.cosine for e in edges]), np.stack([e.type for e in edges]))
 
 
 def add_baseline(
