@@ -62,11 +62,18 @@ class ActivationDataModule(LightningDataModule):
 
     def train_dataloader(self) -> "_Batches":
         """Batches in a new seeded order at each epoch."""
-        train = self.train
-        return _Batches(lambda: train.batches(train.groups(self.batching, self.random)), self.steps)
+        return _Batches(
+            lambda: self.train.batches(self.train.groups(self.batching, self.random)), self.steps
+        )
 
     def val_dataloader(self) -> "_Batches":
-        return _Batches(self.dev.scoring_batches, sum(1 for _ in self.dev.scoring_batches()))
+        count = sum(1 for _ in self.dev.scoring_batches())
+        return _Batches(lambda: self.dev.scoring_batches(), count)
+
+    def release(self) -> None:
+        """Let go of the vectors: the Trainer's reference cycles keep this object after a fit."""
+        for name in ("train", "dev", "_dev", "shelf"):
+            vars(self).pop(name, None)
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int

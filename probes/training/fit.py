@@ -131,9 +131,13 @@ def fit_together(
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        trainer.fit(ProbeModule(probes, recipe, steps, data.mean_rows, data.dtype), datamodule=data)
+        module, placed = ProbeModule(probes, recipe, steps, data.mean_rows, data.dtype), data.train
+        try:
+            trainer.fit(module, datamodule=data)
+        finally:
+            data.release()
     for probe in probes:
-        probe.to(device).eval().finish(data.train)
+        probe.to(device).eval().finish(placed)
         probe.cpu()
         if data.scaling is not None:
             probe.fold(data.scaling)

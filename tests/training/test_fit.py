@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -92,6 +95,20 @@ def test_a_planted_tree_metric_is_recovered_from_raw_vectors(settings):
     assert scored.metrics["uuas"].value() > 0.99
     assert scored.metrics["root_acc"].value() == 1
     assert scored.metrics["loss"] < 0.3
+
+
+@pytest.mark.parametrize("schedule", [{}, {"schedule": "plateau"}])
+def test_a_fit_keeps_no_vectors_for_the_garbage_collector_to_find(schedule):
+    probe, shelf = Distance().build(Blueprint(12, 4, DependencyTarget())), {}
+    settings = Recipe(max_steps=3, batch_words=128, **schedule), Hardware.choose("cpu", "fp32")
+    gc.disable()
+    try:
+        fit(probe, planted(100, 0), planted(20, 1), *settings, seed=0, shelf=shelf)
+        placed = list(map(weakref.ref, shelf.values()))
+        del shelf
+        assert [each() for each in placed] == [None] * (1 + len(schedule))
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("batching", [Batching(64), Batching(1), Batching(64, sentences=7)])
