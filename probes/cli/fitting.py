@@ -16,7 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from probes.core.errors import ProbesError
-from probes.core.startup import import_lightning
+from probes.core.startup import import_lightning, import_torch
 from probes.core.workspace import absolute
 from probes.pipeline.config import Composer, composing, explained, plain_config
 from probes.pipeline.sweeps import grids
@@ -61,6 +61,7 @@ def _run_app(config_name: str, work: Work, arguments: list[str]) -> None:
     mistakes, process = [], os.getpid()
 
     def job(config: DictConfig) -> None:
+        import_torch()
         from probes.cli.table import print_results
 
         try:

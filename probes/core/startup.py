@@ -5,6 +5,7 @@ A fit uses none of them, and together they take longer than the fit. This is for
 in the Python API, Lightning is imported as usual.
 """
 
+import gc
 import importlib
 import sys
 from importlib.metadata import version
@@ -21,11 +22,21 @@ class _Deferred(type):
         return isinstance(instance, getattr(sys.modules.get(cls.__module__), cls.__name__, ()))
 
 
+def import_torch() -> None:
+    """Out of the garbage collector's sight: its objects are many, and last as long as we do."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        try:
+            import torch  # noqa: F401
+        finally:
+            gc.freeze()
+            gc.enable()
+
+
 def import_lightning() -> None:
     if "pytorch_lightning" in sys.modules or not version("pytorch-lightning").startswith("2.6."):
         return  # other versions may do more with those classes
-    import torch  # noqa: F401
-
+    import_torch()
     absent = [name for name in _CLASSES if name not in sys.modules]
     for name in absent:
         sys.modules[name] = module = ModuleType(name)
