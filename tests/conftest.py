@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from probes.cli.main import main
@@ -18,7 +19,8 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 # Two test processes share the machine, and tiny models gain nothing from threads.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
+# This process must sum as its children do, and torch is imported already.
+torch.set_num_threads(int(os.environ.setdefault("OMP_NUM_THREADS", "1")))
 CORPORA = Path(os.environ.get("PROBES_DATA") or ROOT.parent / "shared" / "data").resolve()
 
 

@@ -1,3 +1,4 @@
+import csv
 import io
 
 import numpy as np
@@ -126,6 +127,33 @@ def test_tree_scores_match_the_official_scorer(cli, quick):
     edges = gold.words - len(predicted)
     assert run.metrics["dev/tree_uas"] == pytest.approx((official["UAS"].correct - roots) / edges)
     assert run.metrics["dev/tree_las"] == pytest.approx((official["LAS"].correct - roots) / edges)
+
+
+def test_a_split_scored_twice_keeps_nothing_of_other_gold_or_punctuation():
+    item = sentence("a b c .", (0, 1, 1, 1), upos=("X", "X", "X", "PUNCT"))
+    split, target = Split("dev", [item]), DependencyTarget()
+    probe = Distance().build(Blueprint(4, 4, target))
+    probe.projection.weight.data = torch.eye(4)
+    vectors = Vectors([Entry(np.float16(perfect_points([item])), np.ones(4, np.float32), {})])
+
+    def uuas(tree, punctuation):
+        examples = SentenceExamples(split, vectors, [target.gold(tree)])
+        return DependencyScorer(probe, punctuation).score(examples).metrics["uuas"].value()
+
+    chain = sentence("a b c .")
+    assert [uuas(item, "upos"), uuas(chain, "upos"), uuas(chain, "none")] == [1, 1 / 2, 1 / 3]
+
+
+@given(st.lists(st.text('=,"{}%\n aé', min_size=1), min_size=3, max_size=3))
+def test_the_word_table_keeps_any_text_in_its_cell(texts):
+    form, relation, name = texts
+    item = sentence([form, "b"], (2, 0), relations=(relation, "root"), name=name, document=name)
+    _, scored = score([item], [[0, 0], [1, 0]], {relation: [1.0, 0.0], "other": [0.0, 1.0]})
+    first, _ = csv.DictReader(io.StringIO(scored.files["scores/dev-words.csv"], newline=""))
+    columns = "form", "gold_relation", "relation", "sent_id"
+    assert [first[key].removeprefix("'") for key in columns] == [form, relation, relation, name]
+    assert not any(cell.startswith("=") for cell in first.values())
+    assert (first["head"], first["arc_length"], first["depth"], first["found"]) == ("2", *"111")
 
 
 def test_bert_keeps_its_scores_on_a_small_set(cli):
