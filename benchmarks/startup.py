@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import Spent, spent, training
+from benchmarks.harness import spent, training
 
-ROUNDS = 2
+ROUNDS = 7
 LIGHT = (
     ["--help"],
     ["train", "--help"],
@@ -27,12 +27,10 @@ def main() -> None:
             whole = spent([*probes, "train", *settings, f"hydra.run.dir={folder}"])
             seconds = json.loads(Path(folder, "results.json").read_text())["seconds"]
         work = seconds["fit"] + seconds["evaluate"]
-        # On a busy machine, work is taken to get the same share of a core as the whole command.
-        rest = Spent(whole.wall - work, whole.cpu * (1 - work / whole.wall))
-        ratios.append(Spent(rest.wall / bare.wall, rest.cpu / bare.cpu))
-        print(f"import torch: {bare}; train: {whole}, of which {rest} is not work")
-    wall, cpu = map(median, zip(*ratios, strict=True))
-    print(f"not work: {wall:.2f} times import torch ({cpu:.2f} in CPU time, if on one thread)")
+        rest = whole.wall - work
+        ratios.append(rest / bare.wall)
+        print(f"import torch: {bare}; train: {whole}, of which {rest:.2f} s is not work")
+    print(f"not work: {median(ratios):.2f} times import torch")
     for arguments in LIGHT:
         print(f"probes {' '.join(arguments)}: {min(spent(probes + arguments) for _ in range(3))}")
 

@@ -49,7 +49,8 @@ def _defined(value: Any) -> Any:
 
 def digest(value: Any) -> str:
     """A stable name for a JSON value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    text = json.dumps(value, sort_keys=True, check_circular=False)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def file_checksum(path: Path) -> str:
