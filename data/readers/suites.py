@@ -31,9 +31,14 @@ def read(path: Path, name: str) -> list[Item]:
         raise file_error(path, None, "this is a workbook. Save the sheet as CSV in UTF-8.")
     lines = [line for _, line in read_lines(path)]
     first = next((line.strip() for line in lines if line.strip()), "")
-    if not first.startswith("{") and ".json" not in map(str.lower, path.suffixes):
+    suffixes = {suffix.lower() for suffix in path.suffixes}
+    if re.fullmatch(r"\[\s*(\{.*)?", first):
+        raise file_error(
+            path, None, "this is a JSON list. Write one {...} for each pair, a line each."
+        )
+    if not first.startswith("{") and not suffixes & {".json", ".jsonl"}:
         items = _pairs(path, name, _table(path, lines))
-    elif re.search(r'"(sentence_)?(good|bad)"\s*:', first, re.I) or path.suffix.lower() == ".jsonl":
+    elif re.search(r'"(sentence_)?(good|bad)"\s*:', first, re.I) or ".jsonl" in suffixes:
         items = _pairs(path, name, _json_lines(path, lines))
     else:
         items = _syntaxgym(path, name, _json(path, "\n".join(lines), 1))
@@ -103,6 +108,7 @@ def _json_lines(path: Path, lines: list[str]) -> Iterator[Record]:
 
 def _pairs(path: Path, name: str, records: Iterable[Record]) -> list[Item]:
     items: list[Item] = []
+    spellings: dict[str, str] = {}  # "Number" and "number" are one group
     for line, cells in records:
         own: dict[str, Any] = {}
         columns = {}
@@ -127,7 +133,8 @@ def _pairs(path: Path, name: str, records: Iterable[Record]) -> list[Item]:
             texts[role] = (own[role].strip(),)
         if len(items) == MAX_ITEMS:
             raise file_error(path, line, f"over the limit of {MAX_ITEMS:,} items. Split the file.")
-        paradigm, phenomenon = (str(own.get(k) or "").strip() for k in ("paradigm", "phenomenon"))
+        groups = (str(own.get(role) or "").strip() for role in ("paradigm", "phenomenon"))
+        paradigm, phenomenon = (spellings.setdefault(each.casefold(), each) for each in groups)
         place = f"{path}:{line}"
         items.append(
             Item(paradigm or name, len(items), place, texts, phenomenon=phenomenon, columns=columns)

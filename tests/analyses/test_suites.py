@@ -48,6 +48,8 @@ def test_pairs_read_the_same_however_they_were_saved(tmp_path, content):
         ("a.csv", f"good,bad\n{'a' * 10_001},b\n", ":2: the good sentence is over the limit"),
         ("a.jsonl", '{"good": "a", "bad": "b"}\n{"good": "a",\n', ":2: not valid JSON"),
         ("a.jsonl", '{"good": 1, "bad": "b"}', ":1: the good sentence is not text"),
+        ("a.jsonl", '# mine\n{"good": "a", "bad": "b"}', ":1: not valid JSON"),
+        ("a.json", '[\n{"good": "a", "bad": "b"}\n]', "a JSON list"),
         ("a.xlsx", "PK", "workbook"),
     ],
 )
@@ -55,6 +57,15 @@ def test_a_bad_row_is_named(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(ProbesError, match=message):
         reader.read(tmp_path / name, "a")
+
+
+def test_a_paradigm_is_one_in_any_case_and_a_no_break_space_is_noted(tmp_path):
+    rows = "good,bad,paradigm\nA b,A c,Number\nD\xa0e,D f,number\n"
+    (path := tmp_path / "a.csv").write_bytes(rows.encode())
+    suite = suites.load_suite(str(path), Workspace.at(tmp_path, tmp_path))
+    assert [item.paradigm for item in suite.items] == ["Number", "Number"]
+    assert suite.items[1].conditions["good"] == ("D\xa0e",)
+    assert suite.notes[0].endswith(f"1, first at {path}:3.")
 
 
 @given(st.lists(st.integers(0, 4), min_size=4, max_size=4))
