@@ -268,7 +268,7 @@ def test_gpt2_has_the_published_verdicts(cli, corpora):
     )
     suite = [
         "analysis.suite=syntaxgym",
-        "analysis.paradigms=[number*,fgd_h*]",
+        "analysis.paradigms=[number*,fgd_h*,nn-*]",
         f"data_dir={corpora}",
     ]
     run = cli(
