@@ -124,7 +124,9 @@ def test_agreement_has_the_attractors_that_it_names():
 def test_the_published_suites_are_whole(corpora, tmp_path):
     workspace = Workspace(corpora, tmp_path)
     gym = suites.load_suite("syntaxgym", workspace)
-    assert (len({item.paradigm for item in gym.items}), len(gym.notes)) == (34, 2)
+    assert (len({item.paradigm for item in gym.items}), len(gym.notes)) == (34, 3)
+    for paradigm in ("fgd_hierarchy", "nn-nv-rpl"):
+        assert any(f"first prediction of {paradigm} " in note for note in gym.notes)
     first = next(item for item in gym.items if item.paradigm == "npz_ambig")
     assert first.twins == Twins("ambig_nocomma", "ambig_comma", 4)
     blimp = suites.load_suite("blimp", workspace, ["anaphor*"], 3)
