@@ -1,5 +1,5 @@
 # @package _global_
-# Does the model use what the probe reads? docs/results.md has a smaller run for a CPU.
+# Does the model use what the probe reads? docs/results.md has the findings, and a smaller run.
 sweep:
   grids:
     - model=gpt2,bert-base probe=distance layer=3,6,9 rank=64
