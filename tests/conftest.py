@@ -1,5 +1,6 @@
 """Fixtures that all tests share. Tests run in-process, on tiny random models where they can."""
 
+import gc
 import json
 import os
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ settings.load_profile("quick")
 # Two test processes share the machine, and tiny models gain nothing from threads.
 # This process must sum as its children do, and torch is imported already.
 torch.set_num_threads(int(os.environ.setdefault("OMP_NUM_THREADS", "1")))
+# As the command line does: rescanning the libraries' objects would take 8% of the tests' time.
+gc.set_threshold(200_000, 20, 20)
 CORPORA = Path(os.environ.get("PROBES_DATA") or ROOT.parent / "shared" / "data").resolve()
 
 
