@@ -19,7 +19,7 @@ demo: .venv/installed
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 # The CUDA tests would all skip without a GPU, which must not look like a pass.
 gpu-check: .venv/installed-dev
