@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile -c constraints.txt
 FETCH := from huggingface_hub import snapshot_download as fetch; \
 	fetch("google-bert/bert-base-cased", allow_patterns=["*.json", "*.txt", "*.safetensors"])
 
-.PHONY: demo install test lint docs gpu-check
+.PHONY: demo install test test-slow lint docs gpu-check
 
 demo: WITH_BERT := yes
 demo: .venv/installed
@@ -19,7 +19,10 @@ demo: .venv/installed
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest -q -m slow
 
 # The CUDA tests would all skip without a GPU, which must not look like a pass.
 gpu-check: .venv/installed-dev

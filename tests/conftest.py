@@ -43,6 +43,14 @@ def isolated(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def blank_images(monkeypatch):
+    """For tests that read no image: figures are built, but not laid out, which is the slow part."""
+    from matplotlib.figure import Figure
+
+    monkeypatch.setattr("probes.figures.styled.StyledFigure.savefig", Figure((0.1, 0.1)).savefig)
+
+
 @pytest.fixture(scope="session")
 def corpora():
     """The folder of real corpora."""

@@ -103,6 +103,7 @@ def test_a_loaded_model_and_its_saved_folder_are_one_model(train, live, tiny_ber
     )
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_a_sweep_gives_its_csv_and_resumes(live, tmp_path, capsys):
     grid = {"layer": range(1, 3), "seed": np.arange(2), "dataset": "demo", "settings": SMALL}
     table = probes.sweep(**live, **grid, probe="distance", rank=8, out=tmp_path / "2.10")

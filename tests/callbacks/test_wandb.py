@@ -68,6 +68,7 @@ def test_online_only_when_logged_in(monkeypatch, tmp_path):
     assert Tracking().chosen_mode() == "offline"
 
 
+@pytest.mark.slow
 def test_the_command_lines_of_a_sweep_agent(corpora, tmp_path):
     from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 

@@ -45,6 +45,7 @@ def train(cli, quick, release):
     return lambda *more: cli("train", *quick, *data, *more)
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_each_treebank_scores_as_it_does_alone_and_weighs_the_same(train, cli, release):
     run = train()
     counts, notes = run.results["counts"], " ".join(run.results["notes"])

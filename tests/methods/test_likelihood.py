@@ -78,6 +78,7 @@ def test_refusals(cli, quick, settings, phrase):
     cli("train", *quick, *DEMO, *settings.split()).refused(phrase)
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_the_report_prefers_fewer_bits_and_picks_by_tree_las(cli, quick):
     run = cli("train", "-m", *quick, *DEMO, "probe=offset", "layer=0,2", "control=none,gold_tags")
     assert run.status == 0, run.err

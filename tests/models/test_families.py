@@ -78,6 +78,7 @@ def test_an_edit_under_a_head_reaches_later_layers_alone(tmp_path, family):
     assert torch.equal(model(input_ids=IDS).logits, plain)
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_an_early_probe_of_mamba_keeps_its_vectors_and_no_other_does(
     cli, quick, tmp_path, monkeypatch
 ):
@@ -214,6 +215,7 @@ def precisions(run):
     return run.results["config"]["precision"], [n for n in run.results["notes"] if "fp32" in n]
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_auto_keeps_bf16_only_at_faithful_layers(cli, quick, fragile, native_bf16, monkeypatch):
     arguments = ["train", *quick, *DEMO, f"model.name={fragile}"]
     assert precisions(cli(*arguments, "layer=2")) == ("bf16", [])

@@ -96,6 +96,7 @@ def test_a_kill_while_writing_over_a_run_leaves_the_old_one_whole(cli, quick, st
     assert old.metrics == before == cli("evaluate", f"run={old.folder}", "figures=false").metrics
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_a_killed_sweep_resumes_to_the_same_table(cli, quick, start, tmp_path):
     arguments, folder = ["train", "-m", *quick, *DEMO, "layer=1,2", "seed=0,1"], tmp_path / "broken"
     assert status(start([*arguments, f"hydra.sweep.dir={folder}"], FITTING, 75)) == -9

@@ -11,7 +11,10 @@ from tests.support import DEMO, ROOT
 from tests.support.cluster import Witness, write_slurm
 
 
-@pytest.mark.parametrize("launcher", ["joblib", "submitit_local", "ray"])
+@pytest.mark.parametrize(
+    "launcher",
+    ["joblib", *(pytest.param(name, marks=pytest.mark.slow) for name in ("submitit_local", "ray"))],
+)
 def test_a_launcher_gives_the_scores_of_a_plain_sweep(cli, quick, tmp_path, launcher):
     arguments = ["train", "-m", *quick, *DEMO, "layer=1,2", "sweep.report=false"]
     parallel = cli(*arguments, f"launcher={launcher}", f"cache_dir={tmp_path / 'cache'}")
@@ -53,6 +56,7 @@ def test_submitit_local_keeps_the_gpus_that_the_user_allowed(launch, monkeypatch
     assert sorted(map(json.loads, found)) == [["cuda:0", "2,5"], ["cuda:1", "2,5"]]
 
 
+@pytest.mark.slow
 def test_ray_deals_out_its_gpus_and_outlives_a_dead_job(launch, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     options = ["init.num_gpus=2", "init.num_cpus=2", "remote.max_retries=0"]

@@ -81,6 +81,7 @@ def test_the_default_folder_is_the_same_for_a_wider_sweep(quick, tmp_path, monke
     assert len(stamps(folder)) == 4
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_failures_lose_no_other_job(sweep, monkeypatch):
     original = Training.run
     monkeypatch.setattr(
@@ -168,6 +169,7 @@ def test_workers_share_out_the_cores(monkeypatch, tmp_path, overrides, threads, 
     assert (launcher.threads, launcher.at_once) == (threads, at_once)
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_layers_that_differ_in_precision_form_one_curve_and_distorted_fits_are_redone(
     sweep, monkeypatch
 ):

@@ -59,6 +59,7 @@ def test_seen_sentences_are_counted_and_the_rest_scored(cli, fit, tmp_path, hash
     assert "Dev and test overlap: 20 of 20" in score(cli, run, tmp_path / "dev").out
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_overlap_within_a_fit_reaches_the_report(cli, fit, tmp_path):
     run = fit(f"dataset.test={tmp_path / 'dev'}")
     assert "Dev and test overlap: 20 of 20" in run.out
@@ -89,6 +90,7 @@ def test_marked_documents_are_resampled_and_recorded(cli, fit, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["folder", "hdf5"])
+@pytest.mark.usefixtures("blank_images")
 def test_runs_on_overwritten_weights_are_never_pooled(cli, tmp_path, source):
     def overwrite(seed):
         if source == "folder":
@@ -107,6 +109,7 @@ def test_runs_on_overwritten_weights_are_never_pooled(cli, tmp_path, source):
     assert len({row["model"] for row in csv.DictReader((folder / "report/runs.csv").open())}) == 2
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_identical_checkpoints_are_named(cli, quick, tmp_path):
     for step, seed in ((1, 0), (10, 0), (100, 1)):
         folder = save_tiny_model(tmp_path / "lm" / f"step{step}", "bert", seed=seed)
@@ -115,6 +118,7 @@ def test_identical_checkpoints_are_named(cli, quick, tmp_path):
     assert "Steps 1, 10 have identical weights" in done.err
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_an_undefined_seed_is_named_and_not_dropped(cli, quick):
     grid = ["control=none,linear", "seed=0,1", "probe=distance", "sweep.report=false"]
     folder = cli("train", "-m", *quick, *DEMO, *grid).folder

@@ -57,6 +57,7 @@ def test_the_report_is_whole_and_keeps_text_as_text(cli, runs):
     assert all("synthetic" in text for text in (page, markdown, latex))
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_the_best_layer_is_picked_on_dev_and_reported_on_test(cli, runs):
     edit(runs, "layer1", lambda r: r["metrics"].update({"dev/uuas": 0.1, "test/uuas": 0.99}))
     edit(
@@ -70,6 +71,7 @@ def test_the_best_layer_is_picked_on_dev_and_reported_on_test(cli, runs):
     assert re.search(r"\| 2 \| 8 \| 2 sd 7\.1 \| \**35\.0", best)
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_runs_that_cannot_be_compared_are_kept_apart(cli, quick, runs):
     cli("train", *quick, *DEMO, "dataset.limit=9", "dataset.punctuation=none", folder=runs / "odd")
     edit(runs, "rank2", lambda results: results.update(format=2))

@@ -29,6 +29,7 @@ def test_a_stored_run_gives_its_scores_from_its_stored_vectors(cli, stored, run)
     )
 
 
+@pytest.mark.usefixtures("blank_images")
 def test_stored_runs_are_reported_and_compared(cli, stored):
     runs = stored / "format_1" / "runs"
     assert "Left out" not in cli("report", runs).err
