@@ -4,12 +4,15 @@ import csv
 import json
 import shutil
 
+import numpy as np
 import pytest
 
+import probes
 from tests.support import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
 RUNS = sorted(path.relative_to(FIXTURES) for path in FIXTURES.glob("format_*/runs/*"))
+EVALUATIONS = sorted(path.name for path in FIXTURES.glob("format_2/evaluations/*"))
 
 
 @pytest.fixture
@@ -22,7 +25,8 @@ def test_a_stored_run_gives_its_scores_from_its_stored_vectors(cli, stored, run)
     home, before = stored / run.parts[0], json.loads((stored / run / "results.json").read_text())
     dev = home / f"dev.{before['run']['dataset']}"
     places = [f"model.name={home / 'model'}", f"dataset.dev={dev}", f"cache_dir={home / 'cache'}"]
-    again = cli("evaluate", f"run={stored / run}", *places, "figures=false")
+    limit = f"dataset.limit={before['config']['dataset']['limit'] or 'null'}"
+    again = cli("evaluate", f"run={stored / run}", *places, limit, "figures=false")
     assert again.results["seconds"]["extract"] == 0
     assert {key: again.metrics[key] for key in before["metrics"]} == pytest.approx(
         before["metrics"]
@@ -36,3 +40,45 @@ def test_stored_runs_are_reported_and_compared(cli, stored):
     assert len(list(csv.DictReader((runs / "report" / "runs.csv").open()))) == 9
     assert "UUAS" in cli("compare", runs / "polar", runs / "structural").out
     assert "damaged" not in cli("cache", "list", "--cache-dir", runs.parent / "cache").out
+
+
+def moved(home):
+    """Overrides that point a stored run of format 2 at the copy of its files in `home`."""
+    files = [f"dataset.{split}={home / split}.conllu" for split in ("train", "dev")]
+    return [*files, f"model.name={home / 'model'}", f"cache_dir={home / 'cache'}", "figures=false"]
+
+
+def test_entries_that_extend_a_subset_give_the_stored_fit_again(cli, stored):
+    home = stored / "format_2"
+    assert len(list(home.glob("cache/activations/*-1/rest.f16"))) == 2
+    settings = ["model=hf", "dataset=conllu", "probe=polar", "layer=1", "rank=4", "precision=fp32"]
+    again = cli("train", *settings, "recipe.max_steps=20", *moved(home))
+    assert again.results["seconds"]["extract"] == 0
+    before = probes.load(home / "runs" / "polar")
+    np.testing.assert_allclose(probes.load(again.folder).B, before.B, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", EVALUATIONS)
+def test_a_stored_evaluation_opens_with_its_scores(name):
+    folder = FIXTURES / "format_2" / "evaluations" / name
+    before = json.loads((folder / "results.json").read_text())
+    assert probes.Run(folder).metrics == before["metrics"]
+
+
+def test_stored_minimal_pairs_score_the_same_again(cli, stored):
+    home = stored / "format_2"
+    before = json.loads((home / "evaluations" / "behaviour" / "results.json").read_text())
+    settings = ["analysis=behaviour", "analysis.limit=2", *moved(home)]
+    again = cli("evaluate", f"run={home / 'runs' / 'polar'}", *settings)
+    found = {key: again.metrics[key] for key in before["metrics"]}
+    assert found == pytest.approx(before["metrics"], rel=1e-4)
+
+
+@pytest.mark.usefixtures("blank_images")
+def test_stored_sweeps_and_evaluations_are_reported_together(cli, stored):
+    home = stored / "format_2"
+    reported = cli("report", home)
+    assert reported.status == 0, reported.err
+    assert "Left out" not in reported.err
+    assert len(probes.read_runs(home)) == 11
+    assert "damaged" not in cli("cache", "list", "--cache-dir", home / "cache").out
