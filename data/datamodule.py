@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
+from torch import Tensor
 
 from probes.core.hardware import Hardware
 from probes.data.examples import Batch, Batching, Examples, Shelf
@@ -26,7 +27,7 @@ class ActivationDataModule(LightningDataModule):
         train: Examples,
         dev: Examples,
         batching: Batching,
-        scaling: str,
+        scaling: str | Tensor,  # a kind, or the scaling itself
         hardware: Hardware,
         seed: int,
         mode: DataMode = "auto",
@@ -34,10 +35,12 @@ class ActivationDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.hardware, self.mode, self.shelf = hardware, mode, {} if shelf is None else shelf
-        placed = self.shelf.get("train")
-        self.scaling = (
-            input_scaling(train.scaling_sample(), scaling) if placed is None else placed.scaling
-        )
+        if "train" in self.shelf:
+            self.scaling = self.shelf["train"].scaling
+        elif isinstance(scaling, str):
+            self.scaling = input_scaling(train.scaling_sample(), scaling)
+        else:
+            self.scaling = scaling
         # fp16 gradients underflow, so that precision is for extraction alone.
         self.dtype = torch.bfloat16 if hardware.precision == "bf16" else torch.float32
         self.train, self._dev = self._place("train", train), dev

@@ -83,9 +83,13 @@ def fit(
     data_mode: DataMode = "auto",
     logger: Logger | None = None,
     shelf: Shelf | None = None,
+    scaling: Tensor | None = None,
 ) -> None:
-    """Train `probe` in place, and leave it on the CPU. Fits on the same vectors share a `shelf`."""
-    fit_together([probe], train, dev, recipe, hardware, seed, data_mode, logger, shelf)
+    """Train `probe` in place, and leave it on the CPU. Fits on the same vectors share a `shelf`.
+
+    `scaling`, (width, width), multiplies the vectors in the place of `recipe.scaling`.
+    """
+    fit_together([probe], train, dev, recipe, hardware, seed, data_mode, logger, shelf, scaling)
 
 
 def fit_together(
@@ -98,13 +102,15 @@ def fit_together(
     data_mode: DataMode = "auto",
     logger: Logger | None = None,
     shelf: Shelf | None = None,
+    scaling: Tensor | None = None,
 ) -> list[Curve]:
     """`fit` each probe in one pass over the batches. Returns their training losses."""
     if recipe.follows_dev and len(probes) > 1:
         raise ValueError("Each probe would need a schedule of its own.")
     device = hardware.device
+    scaled_by = recipe.scaling if scaling is None else scaling
     data = ActivationDataModule(
-        train, dev, recipe.batching, recipe.scaling, hardware, seed, data_mode, shelf
+        train, dev, recipe.batching, scaled_by, hardware, seed, data_mode, shelf
     )
     for probe in probes:
         _initialise(probe, recipe, seed)
