@@ -48,7 +48,7 @@ def name_within(path: Path, file: Path) -> str:
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Numbered lines without their ends. Only LF or CRLF ends a line."""
-    for number, match in enumerate(re.finditer(r".*\n|.+", _text(path)), 1):
+    for number, match in enumerate(re.finditer(r".*\n|.+", read_text(path)), 1):
         # Concatenated files carry a byte order mark at the start of each part.
         line = match[0].removeprefix("\ufeff").rstrip("\r\n")
         if len(line) > MAX_LINE_CHARACTERS:
@@ -62,7 +62,9 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
         yield number, line
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path, max_lines: int | None = None) -> str:
+    """The whole text. Reading stops as soon as the file is past a limit."""
+    max_lines = max_lines or MAX_LINES
     data, lines = bytearray(), 0
     try:
         with path.open("rb") as raw:
@@ -70,8 +72,8 @@ def _text(path: Path) -> str:
             while block := stream.read(1 << 20):
                 data += block
                 lines += block.count(b"\n")
-                if len(data) > MAX_FILE_BYTES or lines > MAX_LINES:
-                    limit = f"{readable_size(MAX_FILE_BYTES)} or {MAX_LINES:,} lines"
+                if len(data) > MAX_FILE_BYTES or lines > max_lines:
+                    limit = f"{readable_size(MAX_FILE_BYTES)} or {max_lines:,} lines"
                     message = f"the text is over the limit of {limit}. Split it into several files."
                     raise file_error(path, None, message)
         return data.decode(json.detect_encoding(data))  # UTF-8, 16 or 32
