@@ -15,7 +15,8 @@ from probes.data.stimuli.lexicon import HEAD, Phrase, phrase, to_sentence
 MOST_ATTRACTORS = 3
 SETS = 200
 
-_VERB_REGION = 2
+_REGIONS = ("subject", "relative clause", "verb", "object")
+_VERB_REGION = _REGIONS.index("verb")
 
 
 def agreement_items() -> list[Item]:
@@ -48,15 +49,18 @@ def _item(number: int, main: tuple[str, ...], inner_verb: str, attractors: list[
 
     good = sentence(plural, plural)
     # In the twin, the other subject makes the bad sentence's verb right.
-    texts = {"good": good, "bad": sentence(plural, not plural), "twin": sentence(*[not plural] * 2)}
+    twin = sentence(not plural, not plural)
+    texts = {"good": good, "bad": sentence(plural, not plural), "twin": twin}
     return Item(
         paradigm,
         number,
         f"{paradigm}, item {number}",
-        {name: _regions(each.forms) for name, each in texts.items()},
+        {name: _regions(text.forms) for name, text in texts.items()},
         twins=Twins("bad", "twin", _VERB_REGION) if attractors else None,
         tree=good,
         critical_word=1,
+        id=str(number),
+        region_names=_REGIONS,
     )
 
 

@@ -1,31 +1,45 @@
 """A test item: a few texts, and predictions about their surprisals in SyntaxGym's notation."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from probes.data.sentence import Sentence
+from probes.data.spacing import Written
 
 # SyntaxGym's own tolerances for "=", from syntaxgym/prediction.py in cpllab/syntaxgym-core.
 ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE = 1e-3, 1e-5
 MAX_FORMULA_TOKENS = 200
+MAX_TEXT_CHARACTERS = 10_000
+MAX_REGIONS = 1000
+
+Joining = Literal["spaces", "prose"]
 
 _TOKEN = re.compile(r"\(\s*(\d{1,6}|\*)\s*;\s*%([^%]+)%\s*\)|(\d+\.?\d*|\.\d+)|(\S)", re.ASCII)
-_LEVELS = ("|", "&", "<>=", "+-")  # from the loosest to the tightest
+# From the loosest to the tightest. As in SyntaxGym, & and | are equal, and group from the left.
+_LEVELS = ("&|", "<>=", "+-")
 _CLOSERS = {"[": "]", "(": ")"}
+# What is written with no space before it: closing punctuation (not in ".5"), or an ending like 's.
+_CLOSING = re.compile(
+    r"[.,;:!?%)\]}”’»…]+(?![\w.])|[,;:!?)\]}”、。，；：！？）」』]|(n['’]t|['’](s|m|d|re|ve|ll))\b"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Region:
+    """In a formula, the surprisal of one region in one condition."""
+
     condition: str
     index: int | None = None  # from 0; None is the whole text
 
 
 @dataclass(frozen=True, slots=True)
 class Operation:
+    """A sum, a difference, a comparison, or two comparisons joined by & or |."""
+
     sign: str
     left: "Formula"
     right: "Formula"
@@ -46,39 +60,83 @@ class Twins:
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """Texts that differ by condition, each cut into the same regions."""
+
     paradigm: str
     number: int  # its position in its file, from 0
     place: str  # where to send a user who has to mend it
     conditions: Mapping[str, tuple[str, ...]]  # the regions of each
-    predictions: tuple[Operation, ...] = (PAIR,)
+    predictions: tuple[Operation, ...] = (PAIR,)  # a spreadsheet of regions has none
     phenomenon: str = ""
     columns: Mapping[str, Any] = field(default_factory=dict)  # the user's own
     twins: Twins | None = None
     tree: Sentence | None = None  # of the good sentence
     critical_word: int = 0  # in `tree`: the dependent of the edge that the item tests
+    id: str = ""  # the user's own, as typed
+    region_names: tuple[str, ...] = ()
+    joining: Joining = "spaces"
+
+    def region_name(self, index: int) -> str:
+        """The name of a region counted from 0, or else its number from 1."""
+        return self.region_names[index] if self.region_names else str(index + 1)
+
+    def written(self, condition: str) -> Written:
+        """The text that the model reads, and the span of characters that each region has in it."""
+        return join_regions(self.conditions[condition], self.joining)
 
     def wanted(self) -> dict[str, set[int]]:
         """The regions that its predictions read, by condition."""
         found: dict[str, set[int]] = {}
-        for part in (part for formula in self.predictions for part in parts(formula)):
-            if isinstance(part, Region):
-                whole = range(len(self.conditions[part.condition]))
-                own = whole if part.index is None else [part.index]
-                found.setdefault(part.condition, set()).update(own)
+        for formula in self.predictions:
+            for part in parts(formula):
+                if isinstance(part, Region):
+                    whole = range(len(self.conditions[part.condition]))
+                    indices = whole if part.index is None else [part.index]
+                    found.setdefault(part.condition, set()).update(indices)
         return found
 
 
+def join_regions(regions: Sequence[str], joining: Joining = "spaces") -> Written:
+    """The regions as one text, with the span of each. No span holds a space that joins two.
+
+    "spaces" puts a space between all regions that are not empty, as SyntaxGym does. "prose" puts
+    none before closing punctuation.
+    """
+    text, spans = "", []
+    for region in regions:
+        closes_quote = region.startswith('"') and text.count('"') % 2 == 1
+        clings = joining == "prose" and (closes_quote or _CLOSING.match(region))
+        if text and region and not clings:
+            text += " "
+        spans.append((len(text), len(text) + len(region)))
+        text += region
+    return Written(text, spans)
+
+
+def text_fault(text: Any) -> str:
+    """Why a sentence or a region cannot be scored, as the end of a sentence, or else ""."""
+    if not isinstance(text, str):
+        return "is not text"
+    if len(text) > MAX_TEXT_CHARACTERS:
+        return f"is over the limit of {MAX_TEXT_CHARACTERS:,} characters"
+    if re.search("[\r\n]", text.strip()):
+        return "runs over several lines, as after a quote that is not closed"
+    return "is not valid Unicode" if re.search("[\ud800-\udfff]", text) else ""
+
+
 def parts(formula: Formula) -> Iterator[Formula]:
+    """The formula and everything in it."""
     yield formula
     if isinstance(formula, Operation):
-        yield from (*parts(formula.left), *parts(formula.right))
+        yield from parts(formula.left)
+        yield from parts(formula.right)
 
 
 def value(formula: Formula, bits: Mapping[str, np.ndarray]) -> Any:
     """From each condition's (..., regions) to (...). A claim's value is the margin it holds by."""
     if isinstance(formula, Region):
-        own = bits[formula.condition]
-        return own.sum(-1) if formula.index is None else own[..., formula.index]
+        by_region = bits[formula.condition]
+        return by_region.sum(-1) if formula.index is None else by_region[..., formula.index]
     if not isinstance(formula, Operation):
         return formula
     left, right = value(formula.left, bits), value(formula.right, bits)
@@ -96,12 +154,12 @@ def value(formula: Formula, bits: Mapping[str, np.ndarray]) -> Any:
 
 def parse_formula(text: str) -> Operation:
     """Such as `[(5;%a%) - (5;%b%)] > 0 & (6;%a%) = (6;%b%)`. Raises ValueError with the cause."""
-    waiting: list[Region | float | str] = [
-        Region(name, None if number == "*" else int(number) - 1)
-        if name
-        else (sign or float(literal))
-        for number, name, literal, sign in reversed(_TOKEN.findall(text))
-    ]
+    waiting: list[Region | float | str] = []  # the next token is last
+    for number, name, literal, sign in reversed(_TOKEN.findall(text)):
+        if name:
+            waiting.append(Region(name, None if number == "*" else int(number) - 1))
+        else:
+            waiting.append(sign or float(literal))
     if len(waiting) > MAX_FORMULA_TOKENS or text.count("[") + text.count("(") > 100:
         raise ValueError(f"it is over the limit of {MAX_FORMULA_TOKENS} terms or 100 brackets")
 
@@ -162,7 +220,8 @@ def find_twins(
             continue
         base, source = conditions[hard.condition], conditions[easy.condition]
         cues = [index for index, (a, b) in enumerate(zip(base, source, strict=True)) if a != b]
-        one_cue = hard.index == easy.index and len(cues) == 1 and base[hard.index]
-        if one_cue and any(base[cues[0] + 1 : hard.index]):
+        if hard.index != easy.index or len(cues) != 1 or not base[hard.index]:
+            continue
+        if any(base[cues[0] + 1 : hard.index]):
             return Twins(hard.condition, easy.condition, hard.index)
     return None

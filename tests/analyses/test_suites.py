@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from probes.core.errors import ProbesError
 from probes.core.workspace import Workspace
 from probes.data.readers import suites as reader
+from probes.data.readers import tables
 from probes.data.stimuli import suites
 from probes.data.stimuli.agreement import agreement_items
 from probes.data.stimuli.items import Twins, parse_formula, value
@@ -25,6 +26,8 @@ PAIRS = [("Yes, he runs.", "Yes, he run.", "a"), ('Say "é".', 'Says "é".', "b"
         '"Say ""é"".";"Says ""é"".";b;\r\n'.encode(),
         "\n".join(map("\t".join, [("Sentence Good", "BAD", "note"), *PAIRS])).encode("utf-16"),
         "\n\n".join(json.dumps({"good": g, "bad": b, "note": n}) for g, b, n in PAIRS).encode(),
+        json.dumps([{"good": g, "bad": b, "note": n} for g, b, n in PAIRS], indent=2).encode(),
+        "\r".join(map("\t".join, [("good", "bad", "note"), *PAIRS])).encode(),
     ],
 )
 def test_pairs_read_the_same_however_they_were_saved(tmp_path, content):
@@ -49,14 +52,107 @@ def test_pairs_read_the_same_however_they_were_saved(tmp_path, content):
         ("a.jsonl", '{"good": "a", "bad": "b"}\n{"good": "a",\n', ":2: not valid JSON"),
         ("a.jsonl", '{"good": 1, "bad": "b"}', ":1: the good sentence is not text"),
         ("a.jsonl", '# mine\n{"good": "a", "bad": "b"}', ":1: not valid JSON"),
-        ("a.json", '[\n{"good": "a", "bad": "b"}\n]', "a JSON list"),
-        ("a.xlsx", "PK", "workbook"),
+        ("a.json", '[\n{"good": "a",\n"bad": "b"},\n\n{"good": "a"}]', ":5: the bad sentence is"),
+        ("a.json", '[{"good": "a", "bad": "b"}, 3]', "not a JSON object"),
+        ("a.xlsx", "PK", "the workbook cannot be read"),
+        ("a.ods", "PK", "Save it as .xlsx"),
+        ("a.csv", "good,bad\na,NA\n", ":2: the bad sentence is NA, a missing value"),
+        ("a.csv", "good,bad\n#N/A,b\n", ":2: the good sentence is #N/A"),
+        ("a.csv", "good,bad,a,b\nWhile he ate, it rang.,It rang.,npz\n", ":2: .* shifted"),
+        ("a.csv", "good,bad,note\nIt rang.,While he ate, it rang.\n", ":2: .* shifted"),
+        ("a.csv", "good,bad\na,b\nbad,good\nc,d\n", ":3: a second header"),
     ],
 )
 def test_a_bad_row_is_named(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(ProbesError, match=message):
         reader.read(tmp_path / name, "a")
+
+
+def load(path, text):
+    path.write_text(text)
+    return suites.load_suite(str(path), Workspace.at(path.parent, path.parent))
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "note"),
+    [
+        ("good,bad,paradigm\nA.,B.,x\nGood,Bad,Paradigm\nC.,D.,y\n", 2, "Repeats of the header"),
+        ("good,bad\nA.,B.\n# first block, easy ones\n", 1, "Comments"),
+        ("good,bad\nA.,B.\n#first block\n", 1, "Comments"),
+        ("good,bad\nA.,B.\n#MeToo trends.,It trend.\n", 2, "start like a comment"),
+        ("good,bad,note\nA.,B.\nIf so, it is,It are\n", 2, "unquoted comma"),
+        ("id,good,bad\n7,A.,B.\n7,C.,D.\n", 2, "repeat an id"),
+    ],
+)
+def test_a_row_that_is_skipped_or_in_doubt_is_noted(tmp_path, text, count, note):
+    suite = load(tmp_path / "a.csv", text)
+    assert len(suite.items) == count
+    assert note in suite.notes[0]
+    assert suite.notes[0].endswith("a.csv:3.")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "paradigms", "ids"),
+    [
+        ("a.csv", "UID,good,bad,paradigm\n1,A,B,agr\n02,C,D,agr\n", ["agr", "agr"], ["1", "02"]),
+        ("a.csv", "UID,good,bad,pairID\nagr,A,B,0\n", ["agr"], ["0"]),
+        ("a.csv", "Item Number,good,bad\n17,A,B\n", ["a"], ["17"]),
+        ("a.csv", "good,bad\nA,B\n", ["a"], [""]),
+        ("a.jsonl", '{"good": "A", "bad": "B", "paradigm": 0, "id": 0}', ["0"], ["0"]),
+    ],
+)
+def test_paradigms_and_ids_are_the_users_own(tmp_path, name, text, paradigms, ids):
+    items = load(tmp_path / name, text).items
+    assert [item.paradigm for item in items] == paradigms
+    assert [item.id for item in items] == ids
+
+
+def test_quotation_marks_in_a_tsv_file_are_text_unless_they_quote_cells(tmp_path):
+    plain = 'good\tbad\n"Stop," she says.\t"Stop," she say.\n'
+    quoted = 'good\tbad\n"""Stop,"" she says."\t"""Stop,"" she say."\n'
+    for text in (plain, quoted):
+        (item,) = load(tmp_path / "a.tsv", text).items
+        assert item.conditions == {"good": ('"Stop," she says.',), "bad": ('"Stop," she say.',)}
+
+
+def test_a_long_suite_on_one_line_keeps_its_item_numbers_and_region_names(tmp_path):
+    regions = [{"region_number": 1, "content": "a" * 5000}, {"region_number": 2, "content": ","}]
+    conditions = [{"condition_name": "a", "regions": regions}]
+    given = {
+        "region_meta": {"1": "start"},
+        "predictions": ["(1;%a%) > 0"],
+        "items": [{"item_number": 17 + n, "conditions": conditions} for n in range(260)],
+    }
+    items = load(tmp_path / "a.json", json.dumps(given)).items
+    assert (len(items), items[0].number, items[0].id) == (260, 0, "17")
+    assert items[0].region_names == ("start", "2")
+    assert items[0].written("a").text.endswith("a ,")
+
+
+def test_every_file_of_a_folder_is_read_or_named(tmp_path):
+    (folder := tmp_path / "suite").mkdir()
+    for name in ("a.csv", "a.txt", "b.txt", "c.doc"):
+        (folder / name).write_text("good,bad\nA,B\n")
+    (folder / "README.txt").write_text("My pairs.")
+    suite = suites.load_suite(str(folder), Workspace.at(tmp_path, tmp_path))
+    assert [item.paradigm for item in suite.items] == ["a", "b"]
+    assert suite.notes[0].endswith("3 (README.txt, a.txt, c.doc).")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "good,bad\n" + "a,\n" * 40),
+        ("a.csv", "good,bad\r" + "a,\r" * 40),
+        ("a.jsonl", '{"good": 1}\n' * 40),
+        ("a.json", json.dumps([{"good": 1}] * 40)),
+    ],
+)
+def test_too_many_pairs_are_refused_before_any_is_read(tmp_path, monkeypatch, name, text):
+    monkeypatch.setattr(tables, "MAX_ROWS", 5)
+    with pytest.raises(ProbesError, match="over the limit"):
+        load(tmp_path / name, text)
 
 
 def test_a_paradigm_is_one_in_any_case_and_a_no_break_space_is_noted(tmp_path):
@@ -76,7 +172,8 @@ def test_formulas_agree_with_python(numbers):
         "(1;%x%) - (2;%x%) - (1;%y-z%) > -1.5": a - b - c > -1.5,
         "(1;%x%) - [(2;%x%) + (1;%y-z%)] < 0": a - (b + c) < 0,
         "[(1;%x%)>(2;%x%)] & [(1;%y-z%)>0] & [(2;%y-z%)>1]": a > b and c > 0 and d > 1,
-        "(1;%x%) > 2 | (2;%x%) > 2 & (1;%y-z%) > 2": a > 2 or (b > 2 and c > 2),
+        "(1;%x%) > 2 | (2;%x%) > 2 & (1;%y-z%) > 2": (a > 2 or b > 2) and c > 2,
+        "(1;%x%) > 2 & (2;%x%) > 2 | (1;%y-z%) > 2": (a > 2 and b > 2) or c > 2,
         "(*;%x%) = (*;%y-z%) + 0.0009": a + b == c + d,
         "(*;%x%) = (*;%y-z%) + 0.002": False,
     }

@@ -1,0 +1,154 @@
+import csv
+import datetime
+
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probes.core.errors import ProbesError
+from probes.data.readers import suites as reader
+from probes.data.stimuli.items import PAIR, join_regions
+
+REGIONS = ("start", "comma", "noun", "verb")
+TEXTS = {
+    ("17", "ambig"): ("As he shot", "", "the woman", "yelled."),
+    ("17", "comma"): ("As he shot", ",", "the woman", "yelled."),
+    ("3b", "ambig"): ("As he shot", "", 'the "deer"', "ran."),
+    ("3b", "comma"): ("As he shot", ",", 'the "deer"', "ran."),
+}
+WIDE = [["Item", "Condition", *REGIONS], *([*key, *texts] for key, texts in TEXTS.items())]
+LONG = [["item", "condition", "region", "text"]] + [
+    [*key, region, text]
+    for key, texts in TEXTS.items()
+    for region, text in zip(REGIONS, texts, strict=True)
+]
+
+
+def workbook(rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append([int(c) if str(c).isdigit() else c or None for c in row])
+    return book
+
+
+def save(path, rows):
+    if path.suffix == ".xlsx":
+        workbook(rows).save(path)
+        return path
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter="," if path.suffix == ".csv" else "\t").writerows(rows)
+    return path
+
+
+def texts_of(items):
+    return {(i.id, name): regions for i in items for name, regions in i.conditions.items()}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        WIDE,
+        [["Experiment 1"], [], *WIDE[:3], [], WIDE[0], *WIDE[3:]],
+        [["author", *WIDE[0], "Notes"], *(["me", *row, "check"] for row in WIDE[1:])],
+        LONG,
+        [row for row in LONG if row[3]],
+        [
+            [*LONG[0], "region_number"],
+            *([*row, REGIONS.index(row[2]) + 8] for row in reversed(LONG[1:])),
+        ],
+    ],
+)
+def test_wide_and_long_tables_read_the_same_in_every_format(tmp_path, suffix, rows):
+    items = reader.read(save(tmp_path / f"npz{suffix}", rows), "npz")
+    assert texts_of(items) == TEXTS
+    assert {(item.region_names, item.predictions) for item in items} == {(REGIONS, ())}
+    (item,) = (item for item in items if item.id == "17")
+    assert item.written("comma").text == "As he shot, the woman yelled."
+    assert item.written("comma").spans == [(0, 10), (10, 11), (12, 21), (22, 29)]
+    assert item.written("ambig").spans == [(0, 10), (10, 10), (11, 20), (21, 28)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (WIDE[:-1], ":4: item 3b has no condition comma, which 1 of the 2 items have"),
+        ([*WIDE, WIDE[2]], ":6: item 17 in condition comma is repeated from line 3"),
+        ([*LONG, LONG[1]], ":18: region start of item 17 in condition ambig is repeated"),
+        ([*WIDE, ["", "ambig", "a"]], ":6: the item is empty"),
+        ([*WIDE, ["4", "ambig", "a", "NA"]], ":6: region comma of item 4 .* is NA"),
+        ([*WIDE, ["4", "ambig", "a"], ["4", "comma"]], ":7: item 4 has no text in condition comma"),
+        ([LONG[0], LONG[2], LONG[1], *LONG[3:]], "come in different orders"),
+        ([["item", "condition", "region", "words"]], "needs a column text"),
+        ([["item", "condition", "note"]], "no regions"),
+        ([["item", "condition", "a", "a"]], "two columns are called a"),
+    ],
+)
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_fault_is_named(tmp_path, suffix, rows, message):
+    with pytest.raises(ProbesError, match=message):
+        reader.read(save(tmp_path / f"a{suffix}", rows), "a")
+
+
+def test_each_paradigm_has_its_own_conditions_and_other_columns_are_carried(tmp_path):
+    rows = [
+        ["paradigm", "source", "item", "condition", "sentence"],
+        ["agr", "mine", "1", "good", "He runs."],
+        ["agr", "mine", "1", "bad", "He run."],
+        ["fillers", "web", "1", "filler", "It rains."],
+    ]
+    notes = []
+    pair, filler = reader.read(save(tmp_path / "a.csv", rows), "a", notes)
+    assert (pair.predictions, pair.columns) == ((PAIR,), {"source": "mine"})
+    assert filler.conditions == {"filler": ("It rains.",)}
+    assert notes[0] == "The regions of agr are sentence (not source). Its first text is: He runs."
+
+
+def test_a_workbook_reads_as_it_shows_or_says_otherwise(tmp_path):
+    path, book = tmp_path / "a.xlsx", workbook(WIDE)
+    book.active.merge_cells("A2:A3")
+    book.active.merge_cells("C2:C5")
+    book.create_sheet("Read me", 0).append(["My stimuli"])
+    book.save(path)
+    notes = []
+    assert texts_of(reader.read(path, "a", notes)) == TEXTS
+    assert notes[0].startswith("Only the sheet Sheet of")
+
+    book["Sheet"]["F4"] = datetime.date(2020, 5, 1)
+    book.save(path)
+    reader.read(path, "a", notes)
+    assert any("dates" in note and note.endswith("a.xlsx:4.") for note in notes)
+
+    book["Sheet"]["F3"] = "=F2"
+    book.save(path)
+    with pytest.raises(ProbesError, match="the formula in F3 has no saved value"):
+        reader.read(path, "a")
+
+    book.copy_worksheet(book["Sheet"])
+    book.save(path)
+    with pytest.raises(ProbesError, match="the sheets Sheet, Sheet Copy each hold a table"):
+        reader.read(path, "a")
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "He left|, she said|.",
+        "It holds| .5 litres|!",
+        "John|'s dog| did|n't bark|?",
+        'He said| "stop|"| and| "go|."',
+        "A word| (or two|)| ...and more",
+    ],
+)
+def test_prose_is_joined_as_it_is_written(marked):
+    regions = [region.strip() for region in marked.split("|")]
+    assert join_regions(regions, "prose").text == marked.replace("|", "")
+
+
+@given(st.lists(st.text('ab,." ').map(str.strip), max_size=6), st.sampled_from(["spaces", "prose"]))
+def test_each_span_is_its_region(regions, joining):
+    text, spans, _ = join_regions(regions, joining)
+    assert [text[start:end] for start, end in spans] == regions
+    assert text.replace(" ", "") == "".join(regions).replace(" ", "")
+    assert joining == "prose" or text == " ".join(filter(None, regions))
