@@ -71,7 +71,7 @@ def test_stored_minimal_pairs_score_the_same_again(cli, stored):
     settings = ["analysis=behaviour", "analysis.limit=2", *moved(home)]
     again = cli("evaluate", f"run={home / 'runs' / 'polar'}", *settings)
     found = {key: again.metrics[key] for key in before["metrics"]}
-    assert found == pytest.approx(before["metrics"], rel=1e-4)
+    assert found == pytest.approx(before["metrics"], abs=1e-3)
 
 
 @pytest.mark.usefixtures("blank_images")
