@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -86,7 +87,7 @@ class _Spellings:
         self.first: dict[str, str] = {}
 
     def __call__(self, name: str) -> str:
-        return self.first.setdefault(name.casefold(), name)
+        return self.first.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
 
 
 def pairs(path: Path, name: str, records: Iterable[Record]) -> list[Item]:

@@ -82,6 +82,7 @@ def load(path, text):
         ("good,bad\nA.,B.\n#first block\n", 1, "Comments"),
         ("good,bad\nA.,B.\n#MeToo trends.,It trend.\n", 2, "start like a comment"),
         ("good,bad,note\nA.,B.\nIf so, it is,It are\n", 2, "unquoted comma"),
+        ("good,bad\nA.,B.\nCafe\u0301.,D.\n", 2, "detached accents"),
         ("id,good,bad\n7,A.,B.\n7,C.,D.\n", 2, "repeat an id"),
     ],
 )
