@@ -53,7 +53,6 @@ class RunLogger(WandbLogger):
                 if mode == "offline":
                     raise
                 log.warning("W&B cannot be reached (%s); logging offline.", first_line(error))
-                wandb.teardown()
                 self._experiment = wandb.init(mode="offline", **options)
 
     @property

@@ -14,7 +14,13 @@ from probes.data.sentence import Corpus, Sentence, Split, WithheldError
 
 Names = str | tuple[str, ...] | None
 
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train|dev|val|test)(?:ing|elopment|id|idation)?(?![a-z])")
+_SPLIT_WORD = re.compile(
+    "(?:(?P<train>train|training|trn)"
+    "|(?P<dev>dev|devel|development|val|valid|validation)"
+    "|(?P<test>test|testing|tst))"
+    "(?:set|data|split|file)?"
+)
+_SPLIT_HINT = re.compile("train|trn|dev|val|test|tst|h[eo]ld.?out")
 
 
 def language(treebank: str) -> str:
@@ -72,7 +78,11 @@ class Treebanks(Dataset):
             raise file_error(self.folder, None, "the text of every treebank here was withheld.")
         trained = [key.removeprefix("dev/") for key in splits if key.startswith("dev/")]
         kin = [name for name in trained if language(name) in set(map(language, held))]
+        stray = [file.name for file in _conll_files(Path(self.folder))]
+        pooled = [name for name in divided if _is_pooled(found[name])]
         told = {
+            "These files lie beside the treebanks' folders and were left out": stray,
+            "These treebanks have several files that name no split, which were pooled": pooled,
             "These folders hold no CoNLL file and were left out": empty,
             "These treebanks have _ for words and were left out": withheld,
             "These treebanks lack a file, so each missing split is a random tenth of their first "
@@ -127,20 +137,62 @@ def _files(folder: Path) -> dict[str, dict[str, list[Path]]]:
     """Each subfolder's CoNLL files by split. Deeper folders, like UD's not-to-release, are not."""
     if not folder.is_dir():
         raise file_error(folder, None, "no such folder. Check dataset.folder.")
-    found = {}
-    for treebank in sorted(f for f in folder.iterdir() if f.is_dir() and f.name[0] != "."):
-        files = defaultdict[str, list[Path]](list)
-        for file in sorted(treebank.iterdir()):
-            name = file.name.lower().removesuffix(".gz")
-            if name.endswith(conll.SUFFIXES) and name[0] != ".":
-                words = _SPLIT_WORD.findall(name) or [""]
-                files[words[-1].replace("val", "dev")].append(file)
-        if "" in files and len(files) > 1:
-            message = "its name says no split. Put train, dev or test in it, or move it away."
-            raise file_error(files[""][0], None, message)
-        found[treebank.name] = {split or "test": paths for split, paths in files.items()}
+    treebanks = sorted(f for f in folder.iterdir() if f.is_dir() and f.name[0] != ".")
+    found = {treebank.name: _by_split(_conll_files(treebank)) for treebank in treebanks}
     if not any(found.values()):
         deeper = next(folder.glob("*/*/*.conllu"), None)
         fix = f"Try {deeper.parents[1]}." if deeper else "For one treebank, use dataset=conllu."
         raise file_error(folder, None, f"no subfolder holds a CoNLL-U file. {fix}")
+    # A folder called test, whose files name no split, would be split again and trained on.
+    for treebank in treebanks:
+        files = _conll_files(treebank)
+        if split_named(treebank.name) == "test" and files and not split_named(files[0].name):
+            raise file_error(
+                treebank,
+                None,
+                "this looks like a split, but each subfolder must be a whole treebank. Put train, "
+                "dev or test in the names of a treebank's files, or use dataset=conllu.",
+            )
     return found
+
+
+def _is_pooled(files: dict[str, list[Path]]) -> bool:
+    tests = files.get("test", [])
+    return len(tests) > 1 and not split_named(tests[0].name)
+
+
+def _conll_files(folder: Path) -> list[Path]:
+    return [
+        file
+        for file in sorted(folder.iterdir())
+        if file.name.lower().removesuffix(".gz").endswith(conll.SUFFIXES)
+        and not file.name.startswith(".")
+    ]
+
+
+def _by_split(files: list[Path]) -> dict[str, list[Path]]:
+    """One treebank's files by the split in their names. If none names one, all are test."""
+    splits = defaultdict[str | None, list[Path]](list)
+    for file in files:
+        splits[split_named(file.name)].append(file)
+    unnamed = splits.pop(None, [])
+    # Names such as frtrain and frtest may be splits, so they must not be pooled.
+    hints = {tuple(_SPLIT_HINT.findall(file.name.lower())) for file in unnamed}
+    if unnamed and (splits or len(hints) > 1):
+        raise file_error(
+            unnamed[0],
+            None,
+            "its name says no split. Put train, dev or test in it as a word of its own, as in "
+            "fr-train.conllu, or move it away.",
+        )
+    return {"test": unnamed} if unnamed else {str(name): paths for name, paths in splits.items()}
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as en_ewt-ud-dev, trainset, frTrain or en.tst stands for."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    for word in reversed(words):
+        match = _SPLIT_WORD.fullmatch(word.lower())
+        if match:
+            return match.lastgroup
+    return None

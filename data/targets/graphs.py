@@ -168,15 +168,17 @@ def _matrix(archive: zipfile.ZipFile, sentence: Sentence) -> np.ndarray:
             raise ValueError(f"holds {dtype.name}. Save it as numbers.")
         file.seek(0)
         matrix = npy.read_array(file, allow_pickle=False).astype(float)
-    if np.isinf(matrix).any() or (matrix < 0).any():
+    # Rounding, as in 1 - cosine, is relative to 1 even where every distance is 0.
+    epsilon = np.finfo(np.float16 if dtype == np.float16 else np.float32).eps
+    slack = 1e-4 * np.nan_to_num(matrix).max() + 8 * float(epsilon)
+    if np.isinf(matrix).any() or (matrix < -slack).any():
         raise ValueError("has a negative or infinite distance. Write NaN where one is unknown.")
-    slack = 1e-4 * np.nan_to_num(matrix).max()  # for rounding, as in 1 - cosine
     if (matrix.diagonal() > slack).any():
         raise ValueError("has a diagonal that is not 0. Give distances, not similarities.")
     if (abs(matrix - matrix.T) > slack).any():
         raise ValueError(
             "is not symmetric. Average it with its transpose, or give one half as NaN."
         )
-    matrix = np.fmax(matrix, matrix.T)
+    matrix = np.fmax(matrix, matrix.T).clip(min=0)
     np.fill_diagonal(matrix, 0)
     return matrix

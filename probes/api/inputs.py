@@ -11,6 +11,7 @@ import torch
 
 from probes.core.errors import ProbesError, os_error
 from probes.core.messages import showing_messages
+from probes.core.threads import sharing_cores
 from probes.core.workspace import absolute
 from probes.data.punctuation import split_words, with_punctuation_tags
 from probes.data.readers.conll import tree_fault
@@ -40,6 +41,7 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
         try:
             with (
                 showing_messages(),
+                sharing_cores(),
                 torch.inference_mode(False),
                 torch.enable_grad(),
                 torch.autocast("cpu", enabled=False),

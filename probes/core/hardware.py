@@ -1,15 +1,17 @@
 """The device and the precision of matrix products."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, Self
 
-import psutil
 import torch
 
 from probes.core.errors import ProbesError, first_line
 from probes.core.files import readable_size
+from probes.core.memory import free_memory
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -36,9 +38,10 @@ class Hardware:
         return DTYPES[self.precision]
 
     def free_bytes(self) -> int:
+        """The memory that this process may still take on the device."""
         if self.device.type == "cuda":
             return torch.cuda.mem_get_info(self.device)[0]
-        return int(psutil.virtual_memory().available)
+        return free_memory()
 
     def describe(self) -> str:
         """The device, for people."""
@@ -49,6 +52,17 @@ class Hardware:
         return (
             f"cpu ({threads} thread{'s' * (threads > 1)})" if self.device.type == "cpu" else "mps"
         )
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU generator, and restore it afterwards.
+
+    `torch.manual_seed` would also reseed every GPU, whose generators belong to the caller.
+    """
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def present_devices() -> list[str]:

@@ -5,15 +5,17 @@ fields are the YAML's other keys.
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Self, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from probes.core.errors import ProbesError, suggest
 from probes.core.kinds import find
 
-Positive = Annotated[int, Field(strict=True, ge=1)]
-Natural = Annotated[int, Field(strict=True, ge=0)]
+# torch and NumPy take sizes and seeds as 64-bit integers.
+Positive = Annotated[int, Field(strict=True, ge=1, lt=2**63)]
+Natural = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -23,10 +25,29 @@ def later(default: Any) -> Any:
     return Field(default, exclude_if=lambda value: value == default)
 
 
+def _takes_only_lists(annotation: Any) -> bool:
+    """Whether a field's type is a list or a tuple, perhaps with None as an alternative."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _takes_only_lists(arguments[0])
+    if origin in (Union, UnionType):
+        return all(_takes_only_lists(each) for each in arguments if each is not NoneType)
+    return origin in (list, tuple)
+
+
 class Settings(BaseModel):
     """Validated, immutable settings that refuse unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _one_value_as_a_list(cls, value: Any, info: ValidationInfo) -> Any:
+        """`sizes=8` means `sizes=[8]`, for every setting that is a list."""
+        single = isinstance(value, str | int | float | Mapping)
+        if single and _takes_only_lists(cls.model_fields[str(info.field_name)].annotation):
+            return [value]
+        return value
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:

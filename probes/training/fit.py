@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from probes.callbacks.fitting import Curve, LossMonitor, PlateauSchedule, require_finite
 from probes.core.hardware import Hardware
 from probes.core.messages import quiet
+from probes.core.threads import adapt_threads
 from probes.data.datamodule import ActivationDataModule, DataMode
 from probes.data.examples import Batch, Examples, Shelf
 from probes.methods.base import Probe
@@ -42,6 +43,9 @@ class ProbeModule(LightningModule):
         self.probes: Any = nn.ModuleList(probes)
         self.recipe, self.product_dtype = recipe, product_dtype
         self.total_steps, self.mean_rows = total_steps, mean_rows
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        adapt_threads()
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         losses = self._losses(batch) / self.mean_rows
@@ -146,7 +150,7 @@ def fit_together(
         probe.to(device).eval().finish(placed)
         probe.cpu()
         if data.scaling is not None:
-            probe.fold(data.scaling)
+            probe.fold(data.scaling.cpu())  # a later fit takes it from the device's copy
         for name, values in probe.state_dict().items():
             require_finite(float(values.sum()), f"The probe's {name}")
     return [{step: each[i] for step, each in monitor.losses.items()} for i in range(len(probes))]
