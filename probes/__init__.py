@@ -5,7 +5,11 @@ package costs nothing.
 """
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
+
+from probes.core.install import require_linked_folders
 
 if TYPE_CHECKING:
     from probes.api.arrays import fit, principal_angles
@@ -15,6 +19,11 @@ if TYPE_CHECKING:
     from probes.api.trained import TrainedProbe, load
     from probes.api.tree import Tree
     from probes.core.errors import ProbesError
+
+# Threads that spin while they wait make a fit many times slower on shared cores. OpenMP reads this
+# when torch is imported; probes.core.threads deals with a caller who has imported it already.
+if "torch" not in sys.modules:
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 __version__ = "0.2.0"
 __all__ = [
@@ -49,6 +58,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
+            require_linked_folders()
             return getattr(importlib.import_module(home), name)
     raise AttributeError(f"module 'probes' has no attribute {name!r}")
 

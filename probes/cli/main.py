@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import probes
 from probes.core.errors import ProbesError, os_error, suggest
+from probes.core.install import require_linked_folders
 from probes.core.messages import showing_messages
 
 USAGE_ERROR, INTERRUPTED = 2, 130
@@ -40,6 +41,7 @@ def main(arguments: Sequence[str]) -> int:
     """Run one subcommand and return its exit status."""
     name = arguments[0] if arguments else "--help"
     try:
+        require_linked_folders()
         if name in ("-h", "--help"):
             lines = (f"  {command:<11}{summary}" for command, (_, summary) in COMMANDS.items())
             print("Usage: probes COMMAND [--help] ...", "", *lines, sep="\n")

@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
@@ -22,6 +21,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from probes.core.errors import ProbesError, first_line
+from probes.core.threads import usable_cores
 from probes.pipeline.config import escaped, literal
 from probes.pipeline.sweeps.jobs import Job
 from probes.pipeline.sweeps.worker import ANY_GPU, VISIBLE_GPUS, Worker
@@ -37,9 +37,7 @@ class HydraLauncher:
         self.config, self.folder, self.sweep = config, folder, sweep
         settings = config.hydra.launcher
         self.kind = kind = settings._target_.rpartition(".")[2]
-        process = psutil.Process()
-        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
-        self.cores = cores = cores or 1
+        self.cores = cores = len(usable_cores())
         self.shares_cores = kind in ("JoblibLauncher", "LocalLauncher")
         self.in_process = kind == "BasicLauncher"
         self.remote = not (self.shares_cores or self.in_process)

@@ -1,0 +1,70 @@
+"""A default fit on an idle machine and beside busy processes, with each way of using threads.
+
+Arguments are overrides, such as model=gpt2. Run it on a quiet machine: it makes its own load.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from probes.core.threads import usable_cores
+
+SETTINGS = ["probe=distance", "dataset=ewt", "dataset.limit=2000", "layer=6", "device=cpu"]
+
+# The first import decides how OpenMP's threads wait. The first fit only warms up.
+FIT = """
+import sys
+import {first}
+from benchmarks.harness import training
+from probes.core.threads import sharing_cores
+
+for steps in (5, 100):
+    run = training(*sys.argv[1:], f"recipe.max_steps={{steps}}")
+    with sharing_cores():
+        seconds = run.fit(run.examples())
+print(seconds)
+"""
+CASES = {
+    "one thread": ("probes", {"OMP_NUM_THREADS": "1"}),
+    # torch's own behaviour: libgomp reads this as unset, and `sharing_cores` leaves it alone.
+    "spinning threads": ("probes", {"OMP_WAIT_POLICY": ""}),
+    "command line": ("probes", {}),
+    "Python, torch imported first": ("torch", {}),
+}
+
+
+@contextmanager
+def busy_processes(count: int) -> Iterator[None]:
+    """Keep `count` cores busy."""
+    processes = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def fit_seconds(first_import: str, variables: dict[str, str]) -> float:
+    """The wall time of one fit, in a new process."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "MKL_"))}
+    command = [sys.executable, "-c", FIT.format(first=first_import), *SETTINGS, *sys.argv[1:]]
+    done = subprocess.run(command, env=environment | variables, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return float(done.stdout.split()[-1])
+
+
+def main() -> None:
+    cores = len(usable_cores())
+    for load in (0, max(1, cores // 2)):
+        print(f"{load} busy processes on {cores} cores")
+        with busy_processes(load):
+            for name, (first_import, variables) in CASES.items():
+                print(f"  {name}: {fit_seconds(first_import, variables):.2f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
