@@ -1,1 +1,1 @@
-"""From files to batches: readers, corpora, targets, encoders and the activation store."""
+"""From files to batches: readers, corpora, targets and the activation store."""

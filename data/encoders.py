@@ -1,4 +1,4 @@
-"""The import path of released plugins: `probes.data.encoders.base` is `probes.models.base`."""
+"""Keep a released import path working: `probes.data.encoders.base` is `probes.models.base`."""
 
 import sys
 

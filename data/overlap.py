@@ -1,4 +1,4 @@
-"""Which sentences a probe has met before, whatever their case, punctuation and tokenisation."""
+"""Find the sentences that a probe saw in training, ignoring case, punctuation and tokenisation."""
 
 import base64
 import unicodedata
@@ -12,7 +12,9 @@ import xxhash
 from probes.data.sentence import Sentence, Split
 
 # EWT's own splits share 1.1% of their words, in repeats such as "Thanks .", and one long sentence.
-TOLERATED_SHARE, LONG_WORDS, TOLERATED_LONG = 0.03, 12, 2
+TOLERATED_SHARE = 0.03  # of a split's words
+LONG_WORDS = 12  # a longer sentence is unlikely to recur by chance
+TOLERATED_LONG = 2  # such sentences
 
 
 @dataclass(frozen=True)
@@ -23,27 +25,41 @@ class Seen:
 
     @classmethod
     def of(cls, splits: Mapping[str, Split]) -> Self:
-        return cls({n: np.unique(_hashes(splits[n])) for n in ("train", "dev") if n in splits})
+        """Hash the train and dev splits."""
+        names = [name for name in ("train", "dev") if name in splits]
+        return cls({name: np.unique(_hashes(splits[name])) for name in names})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, str]) -> Self:
-        return cls({n: np.frombuffer(base64.b64decode(text), "<u8") for n, text in stored.items()})
+        """Decode what `to_json` wrote."""
+        decoded = {name: base64.b64decode(text) for name, text in stored.items()}
+        return cls({name: np.frombuffer(data, "<u8") for name, data in decoded.items()})
 
     def to_json(self) -> dict[str, str]:
-        return {n: base64.b64encode(hashes.tobytes()).decode() for n, hashes in self.hashes.items()}
+        """Encode each split's hashes as little-endian 64-bit integers in base64."""
+        encoded = {name: base64.b64encode(hashes.tobytes()) for name, hashes in self.hashes.items()}
+        return {name: data.decode() for name, data in encoded.items()}
 
     def shared(self, split: Split) -> dict[str, np.ndarray]:
-        """For train, and for dev unless this is dev: True at each sentence that it holds too."""
-        own, role = _hashes(split), split.name.partition("/")[0]
-        sources = (name for name in self.hashes if name == "train" or name != role)
-        return {name: np.isin(own, self.hashes[name]) for name in sources}
+        """Mark the sentences of `split` that are also in "train" and in "dev", each (sentences,).
+
+        A dev split is compared with train alone.
+        """
+        hashes = _hashes(split)
+        role = split.name.partition("/")[0]  # "dev" for "dev/UD_French-GSD"
+        return {
+            name: np.isin(hashes, seen)
+            for name, seen in self.hashes.items()
+            if name == "train" or name != role
+        }
 
 
 def is_leak(split: Split, shared: np.ndarray) -> bool:
-    """Whether these sentences are more than the short ones that recur in any corpus."""
+    """Whether the sentences marked in `shared` are too many or too long to recur by chance."""
     lengths = split.lengths[shared]
-    too_many = lengths.sum() > TOLERATED_SHARE * split.words
-    return bool(too_many or (lengths > LONG_WORDS).sum() > TOLERATED_LONG)
+    too_many_words = lengths.sum() > TOLERATED_SHARE * split.words
+    too_many_long = (lengths > LONG_WORDS).sum() > TOLERATED_LONG
+    return bool(too_many_words or too_many_long)
 
 
 def _hashes(split: Split) -> np.ndarray:
@@ -52,7 +68,9 @@ def _hashes(split: Split) -> np.ndarray:
 
 
 def _normalised(sentence: Sentence) -> str:
-    if getattr(sentence, "is_phones", False):  # the same phones, said again, are new tokens
+    """Reduce a sentence to its case-folded letters and digits."""
+    if getattr(sentence, "is_phones", False):
+        # The same phones at other times are another utterance, with other vectors.
         return str([sentence.forms, getattr(sentence, "times", ())])
     text = unicodedata.normalize("NFKC", "".join(sentence.words)).casefold()
     return "".join(filter(str.isalnum, text)) or text

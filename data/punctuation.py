@@ -1,4 +1,4 @@
-"""Splitting typed text into words, and the conventions for which words a score leaves out."""
+"""Split typed text into words, and decide which words a score leaves out as punctuation."""
 
 import re
 import unicodedata
@@ -15,13 +15,13 @@ _OPENING = re.compile(r"[\"“‘«(\[¿¡]")
 _CLOSING = re.compile(r"(\.{2,}|[!?]+|[,;:\"”»)\]…])$")
 _LAST_CLOSING = re.compile(r"(\.+|[!?]+|[,;:\"”»)\]…])$")
 _CLITIC = re.compile(r"(?<=\w)(n['’]t|['’](s|re|ve|ll|d|m)?)$", re.IGNORECASE)
-_PAIRS = {")": "(", "]": "["}
+_OPENING_BRACKET = {")": "(", "]": "["}
 # Unicode calls these punctuation, and treebanks call them symbols or words.
 _SYMBOLS = frozenset("#%&@/\\*_§")
 
 Punctuation = Literal["auto", "ptb", "upos", "none"]
 
-# Penn's tags, then those that other treebanks keep for punctuation alone.
+# The Penn Treebank's punctuation tags, then those of other treebanks.
 EVALB_TAGS = frozenset(
     {",", ".", ":", "``", "''"}
     | {"PU", "PUNC", "PUNCT", "PONCT", "Punc", "Punct", "punc", "punct", '"', "'"}
@@ -43,34 +43,42 @@ def split_words(text: str) -> list[str]:
 
     Only the last word loses a full stop, so that "Dr." and "U.S." stay whole.
     """
-    words, chunks = [], text.split()
+    words = []
+    chunks = text.split()
     for number, chunk in enumerate(chunks, 1):
-        closing, after = _LAST_CLOSING if number == len(chunks) else _CLOSING, []
         while len(chunk) > 1 and _OPENING.match(chunk):
             words.append(chunk[0])
             chunk = chunk[1:]
-        while (found := closing.search(chunk)) and found.start() and not _closes_inside(chunk):
-            after.append(found[0])
-            chunk = chunk[: found.start()]
-        if found := _CLITIC.search(chunk):
-            after.append(found[0])
-            chunk = chunk[: found.start()]
-        words += [chunk, *reversed(after)]
+
+        closing = _LAST_CLOSING if number == len(chunks) else _CLOSING
+        suffixes = []  # from right to left
+        mark = closing.search(chunk)
+        while mark and mark.start() > 0 and not _closes_inside(chunk):
+            suffixes.append(mark[0])
+            chunk = chunk[: mark.start()]
+            mark = closing.search(chunk)
+
+        clitic = _CLITIC.search(chunk)
+        if clitic:
+            suffixes.append(clitic[0])
+            chunk = chunk[: clitic.start()]
+        words += [chunk, *reversed(suffixes)]
     return words
 
 
 def _closes_inside(chunk: str) -> bool:
-    """Whether the last character closes a bracket of the word's own, as in f(x)."""
-    return chunk[-1] in _PAIRS and chunk.count(_PAIRS[chunk[-1]]) >= chunk.count(chunk[-1])
+    """Whether the last character closes a bracket that was opened in the word, as in f(x)."""
+    last = chunk[-1]
+    return last in _OPENING_BRACKET and chunk.count(_OPENING_BRACKET[last]) >= chunk.count(last)
 
 
 def is_punctuation(word: str) -> bool:
-    """By its characters alone."""
+    """Whether every character of a word is punctuation. Tags are not consulted."""
     return all(unicodedata.category(c)[0] == "P" and c not in _SYMBOLS for c in word)
 
 
 def with_punctuation_tags(words: Sequence[str]) -> Sentence:
-    """A sentence whose only annotation says, by their characters, which words are punctuation."""
+    """Make a sentence from bare words, tagging those whose characters are all punctuation."""
     marks = list(map(is_punctuation, words))
     return Sentence(
         forms=tuple(words),
@@ -80,7 +88,7 @@ def with_punctuation_tags(words: Sequence[str]) -> Sentence:
 
 
 def scored_words(sentence: Sentence, convention: str, parseval: bool = False) -> np.ndarray:
-    """True for each word that is not punctuation, (n,). PARSEVAL leaves round brackets in."""
+    """Mark the words that are not punctuation, (n,). With `parseval`, round brackets are kept."""
     if convention == "ptb" and sentence.xpos:
         marks = EVALB_TAGS if parseval else PTB_TAGS
         return np.array([tag not in marks for tag in sentence.xpos])
@@ -90,17 +98,22 @@ def scored_words(sentence: Sentence, convention: str, parseval: bool = False) ->
 
 
 def audit(split: Split, convention: str, parseval: bool) -> tuple[int, list[str]]:
-    """How many words are left out, and a warning if many that look like punctuation are not."""
-    left_out, missed = 0, Counter[str]()
+    """Count the words left out as punctuation, and warn if the convention misses many marks."""
+    left_out = 0
+    missed = Counter[str]()  # the tags of marks that are scored as words
     for sentence in split.sentences:
-        keep, blank = scored_words(sentence, convention, parseval), ("_",) * len(sentence)
-        left_out += len(keep) - int(keep.sum())
-        columns = sentence.words, sentence.upos or blank, sentence.xpos or blank
-        for kept, word, upos, xpos in zip(keep.tolist(), *columns, strict=True):
-            mark = kept and not word[:1].isalnum() and is_punctuation(word)
-            if mark and _SCORED_TAGS.isdisjoint((upos, xpos)):
+        scored = scored_words(sentence, convention, parseval)
+        left_out += len(scored) - int(scored.sum())
+        blank = ("_",) * len(sentence)
+        columns = scored.tolist(), sentence.words, sentence.upos or blank, sentence.xpos or blank
+        for is_scored, word, upos, xpos in zip(*columns, strict=True):
+            # `isalnum` is only a quick way to rule out most words.
+            is_missed_mark = is_scored and not word[:1].isalnum() and is_punctuation(word)
+            if is_missed_mark and _SCORED_TAGS.isdisjoint((upos, xpos)):
                 missed[upos if convention == "upos" else xpos] += 1
-    if convention == "none" or missed.total() <= MARKS_TOLERATED * (left_out + missed.total()):
+
+    all_marks = left_out + missed.total()
+    if convention == "none" or missed.total() <= MARKS_TOLERATED * all_marks:
         return left_out, []
     tags = ", ".join(repr(tag[:20]) for tag, _ in missed.most_common(5))
     return left_out, [
@@ -112,11 +125,12 @@ def audit(split: Split, convention: str, parseval: bool) -> tuple[int, list[str]
 
 
 def choose_convention(sentences: Sequence[Sentence]) -> str:
-    """`upos` for CoNLL-U, and `ptb` for CoNLL-X and other files without universal tags."""
+    """Choose `ptb` for CoNLL-X and files without universal tags, and otherwise `upos`."""
     if sentences[0].source.removesuffix(".gz").endswith(".conllx"):
         return "ptb"
     tags = [tag for sentence in sentences[:200] for tag in sentence.upos]
-    return "upos" if 2 * sum(tag in UNIVERSAL_TAGS for tag in tags) > len(tags) else "ptb"
+    universal = sum(tag in UNIVERSAL_TAGS for tag in tags)
+    return "upos" if universal > len(tags) / 2 else "ptb"
 
 
 def check_convention(sentences: Sequence[Sentence], convention: str) -> None:

@@ -1,4 +1,4 @@
-"""The items that a corpus is made of."""
+"""The data model: a Corpus has Splits, and a Split has Sentences."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ Provenance = Literal["gold", "automatic", "synthetic"]
 
 
 def unescape(form: str) -> str:
-    """A treebank form as it is written in running text."""
+    """Undo a treebank's escapes, so that -LRB- becomes "("."""
     if "B-" in form or "\\" in form:
         for escape, written in ESCAPES.items():
             form = form.replace(escape, written)
@@ -40,7 +40,10 @@ def unescape(form: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Sentence:
-    """A sequence of units that each get one vector. An annotation that is absent is empty."""
+    """A sequence of words or phones, each of which gets one vector, with its annotation.
+
+    An annotation that the corpus lacks is an empty tuple.
+    """
 
     forms: tuple[str, ...]
     heads: tuple[int, ...] = ()  # 1-based; 0 marks the root
@@ -61,10 +64,11 @@ class Sentence:
     position: int = 0  # counted from 0 among the sentences of that file
     held_out: bool = False  # moved out of the training file by a random split
     treebank: str = ""  # in a corpus of several
-    # Set by a target that is no tree: float32 (n, n), and (dependent, head, type) from 0.
-    distances: bytes = b""
-    arcs: tuple[tuple[int, int, str], ...] = ()
-    # The forms whose spacing `misc` and `multiwords` give; a copy with other forms keeps these.
+    # The next two are set by targets that are not trees.
+    distances: bytes = b""  # the gold distances, float32 (n, n)
+    arcs: tuple[tuple[int, int, str], ...] = ()  # (dependent, head, type), with words from 0
+    # The forms whose spacing `misc` and `multiwords` describe. If a copy has other `forms`, the
+    # two differ, which shows that the recorded spacing no longer applies.
     spaced_forms: tuple[str, ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -76,12 +80,12 @@ class Sentence:
 
     @property
     def place(self) -> str:
-        """Where to send a user who has to mend this sentence."""
+        """The sentence's location for error messages: "file:line", or else its id."""
         return f"{self.source}:{self.line}" if self.source else self.name or "the sentence"
 
     @property
     def words(self) -> tuple[str, ...]:
-        """The words that a model reads."""
+        """The forms as a model reads them, with treebank escapes undone."""
         return tuple(map(unescape, self.forms))
 
     @property
@@ -94,13 +98,20 @@ class Sentence:
         """Whether underscores stand for the words, as in treebanks released without their text."""
         if len(self) < 2 or any(map(str.isalnum, "".join(self.forms))):
             return False
-        return 2 * sum(not form.strip("_") for form in self.forms) > len(self)
+        blanks = sum(not form.strip("_") for form in self.forms)
+        return blanks > len(self) / 2
 
     def content(self) -> object:
-        """All that a score can depend on, as JSON. `categories` stands for any more."""
+        """Return all that a score can depend on, as JSON, for the split's digest.
+
+        MISC is left out: a target that uses it copies what it needs into `categories`.
+        """
         tags = [self.lemmas, self.upos, self.xpos, self.features, self.categories]
-        own = [self.treebank, self.distances and xxh3_128_hexdigest(self.distances), self.arcs]
-        return [self.forms, self.heads, self.relations, self.brackets, tags, *filter(None, own)]
+        content = [self.forms, self.heads, self.relations, self.brackets, tags]
+        # These count only when they are set, so that the digests of stored runs stay valid.
+        distances_hash = xxh3_128_hexdigest(self.distances) if self.distances else ""
+        optional = [self.treebank, distances_hash, self.arcs]
+        return [*content, *filter(None, optional)]
 
 
 class WithheldError(ProbesError):
@@ -108,12 +119,14 @@ class WithheldError(ProbesError):
 
 
 def usable(sentences: list[Sentence], source: str) -> list[Sentence]:
-    """The sentences of one file, unless it has none or its text was withheld."""
+    """Return a file's sentences, or refuse the file if it has none or its text was withheld."""
     if not sentences:
         raise file_error(source, None, "no sentences. Check that this is the right file.")
-    if all(each.withheld or not "".join(each.forms).strip("_") for each in sentences):
-        message = "the words were withheld: the forms are _. Merge the text in, as its makers say."
-        raise WithheldError(f"{source}: {message}")
+    if all(sentence.withheld or not "".join(sentence.forms).strip("_") for sentence in sentences):
+        raise WithheldError(
+            f"{source}: the words were withheld: the forms are _. "
+            "Add the text by following the treebank's README."
+        )
     return sentences
 
 
@@ -126,52 +139,58 @@ class Split:
 
     @cached_property
     def lengths(self) -> np.ndarray:
+        """The number of words in each sentence, (sentences,)."""
         return np.array([len(sentence) for sentence in self.sentences], dtype=np.int64)
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """The row of each sentence's first word."""
+        """The row of each sentence's first word, (sentences,)."""
         return np.cumsum(self.lengths) - self.lengths
 
     @cached_property
     def derived(self) -> dict[Hashable, Any]:
-        """Room for what others work out from it and will need again."""
+        """A cache for values that other modules compute from this split, such as gold matrices."""
         return {}
 
     @cached_property
     def parts(self) -> list["Split"]:
-        """Each treebank of several, in order, with a name such as "test/UD_French-GSD"."""
-        runs = groupby(self.sentences, lambda sentence: sentence.treebank)
-        return [Split(f"{self.name}/{name}", list(some)) for name, some in runs if name]
+        """One split for each treebank, named like "test/UD_French-GSD"; [] for a single corpus."""
+        groups = groupby(self.sentences, lambda sentence: sentence.treebank)
+        return [Split(f"{self.name}/{name}", list(group)) for name, group in groups if name]
 
     @property
     def treebanks(self) -> list[str]:
+        """The name of each part's treebank."""
         return [part.sentences[0].treebank for part in self.parts]
 
     @property
     def words(self) -> int:
+        """The number of words in all the sentences."""
         return int(self.lengths.sum())
 
     @cached_property
     def digest(self) -> str:
-        """Names the text and its annotation, wherever the file lies."""
+        """A hash of the text and its annotation, which does not depend on the file's path."""
         return digest([sentence.content() for sentence in self.sentences])
 
     @cached_property
     def text_digest(self) -> str:
-        """Names the words alone."""
+        """A hash of the words alone."""
         return digest([sentence.words for sentence in self.sentences])
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """The splits of a dataset, its punctuation convention, and what was left out in reading it."""
+
     splits: dict[str, Split]
     punctuation: str
     provenance: Provenance = "gold"
     counts: dict[str, int] = field(default_factory=dict)  # such as "dev/skipped"
-    notes: tuple[str, ...] = ()  # what the user must know; shown, and kept with the results
+    notes: tuple[str, ...] = ()  # warnings that are printed, and stored with the results
     averaged: tuple[str, ...] = ()  # the treebanks whose mean is the score on test
 
     @property
     def digest(self) -> str:
+        """A hash of every split's text and annotation."""
         return digest([split.digest for split in self.splits.values()])

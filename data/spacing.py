@@ -1,4 +1,4 @@
-"""A sentence as one string, with the place of each word in it."""
+"""Join a sentence's words into the text that a model reads, and locate each word in it."""
 
 import re
 from collections.abc import Sequence
@@ -13,13 +13,17 @@ NO_SPACE = "SpaceAfter=No"
 
 Span = tuple[int, int]
 
-_CLINGS_LEFT = re.compile(r"[.,;:!?%)\]}”’…]+|''|n['’]t|['’](s|m|d|re|ve|ll)", re.IGNORECASE)
-_CLINGS_RIGHT = re.compile(r"[(\[{“‘$£¿¡]|``")
+_NO_SPACE_BEFORE = re.compile(r"[.,;:!?%)\]}”’…]+|''|n['’]t|['’](s|m|d|re|ve|ll)", re.IGNORECASE)
+_NO_SPACE_AFTER = re.compile(r"[(\[{“‘$£¿¡]|``")
 _UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")  # Chinese and Japanese
 
 
 class Written(NamedTuple):
-    """Word i is `text[slice(*spans[i])]`. Words that are fused, as in "du", share a span."""
+    """A text and the character span of each word: word i is `text[slice(*spans[i])]`.
+
+    Words that are fused, as "de" and "le" are in "du", share a span. `guessed` says that the
+    corpus did not record the spacing.
+    """
 
     text: str
     spans: list[Span]
@@ -27,7 +31,7 @@ class Written(NamedTuple):
 
 
 def spaced(sentence: Sentence) -> Written:
-    """The words joined by single spaces."""
+    """Join the words by single spaces."""
     words = sentence.words
     ends = accumulate(len(word) + 1 for word in words)
     spans = [(end - 1 - len(word), end - 1) for word, end in zip(words, ends, strict=True)]
@@ -35,49 +39,73 @@ def spaced(sentence: Sentence) -> Written:
 
 
 def as_written(sentence: Sentence) -> Written:
-    """By SpaceAfter and multiword tokens.
+    """Rebuild the original text from SpaceAfter=No and multiword tokens.
 
     The spaces are guessed if there is no MISC column, or the forms have changed since it was read.
     """
-    words, guessed = sentence.words, not sentence.misc or sentence.spaced_forms != sentence.forms
+    words = sentence.words
+    guessed = not sentence.misc or sentence.spaced_forms != sentence.forms
     misc = _guessed_misc(words) if guessed else sentence.misc
-    tokens = {} if guessed else {each[0]: each[1:] for each in sentence.multiwords}
-    text, gap = "", ""
+    multiwords = {} if guessed else {token[0]: token for token in sentence.multiwords}
+    text = ""
+    gap = ""
     spans: list[Span] = []
-    while (start := len(spans)) < len(words):
-        end, form, notes = tokens.get(start) or (start + 1, words[start], misc[start])
-        text, form = text + gap, unescape(form)
-        spans += [(len(text) + a, len(text) + b) for a, b in _within(form, words[start:end])]
+    while len(spans) < len(words):
+        start = len(spans)
+        if start in multiwords:
+            _, end, form, token_misc = multiwords[start]
+        else:
+            end, form, token_misc = start + 1, words[start], misc[start]
+        form = unescape(form)
+        text += gap
+        for first, last in _spans_in_token(form, words[start:end]):
+            spans.append((len(text) + first, len(text) + last))
         text += form
-        gap = "" if NO_SPACE in f"{notes}|{misc[len(spans) - 1]}".split("|") else " "
+        # A multiword token may mark its spacing on its own row or on its last word's.
+        last_word_misc = misc[len(spans) - 1]
+        gap = "" if NO_SPACE in f"{token_misc}|{last_word_misc}".split("|") else " "
     return Written(text, spans, guessed)
 
 
-def _within(token: str, words: Sequence[str]) -> list[Span]:
-    """Words that are spelt out at either end of a token take their letters; the rest share."""
-    before: list[Span] = []
-    after: list[Span] = []
-    start, end, rest = 0, len(token), list(words)
+def _spans_in_token(token: str, words: Sequence[str]) -> list[Span]:
+    """Locate the words of a multiword token within it.
+
+    A word that is spelt out at either end takes its own letters. The others share what is left.
+    """
+    leading: list[Span] = []
+    trailing: list[Span] = []
+    start, end = 0, len(token)
+    rest = list(words)
     while len(rest) > 1 and token.startswith(rest[0], start, end):
-        before.append((start, start := start + len(rest.pop(0))))
+        length = len(rest.pop(0))
+        leading.append((start, start + length))
+        start += length
     while len(rest) > 1 and token.endswith(rest[-1], start, end):
-        after.insert(0, (end - len(rest[-1]), end))
-        end -= len(rest.pop())
-    # A word with no letter left, such as Hebrew's unwritten article, goes with its neighbour.
-    shared = (start, end) if start < end else (before[-1:] or after or [(start, end)])[0]
-    return [*before, *[shared] * len(rest), *after]
+        length = len(rest.pop())
+        trailing.insert(0, (end - length, end))
+        end -= length
+    shared = (start, end)
+    # A word with no letter left, such as Hebrew's unwritten article, shares its neighbour's span.
+    if start == end and leading:
+        shared = leading[-1]
+    elif start == end and trailing:
+        shared = trailing[0]
+    return leading + [shared] * len(rest) + trailing
 
 
 def _guessed_misc(words: Sequence[str]) -> list[str]:
-    def touch(left: str, right: str) -> bool:
-        unspaced = _UNSPACED.match(left[-1:]) and _UNSPACED.match(right)
-        return bool(unspaced or _CLINGS_RIGHT.fullmatch(left) or _CLINGS_LEFT.fullmatch(right))
+    """Guess a MISC column of SpaceAfter=No marks from the words' characters."""
 
-    return [NO_SPACE if touch(*pair) else "_" for pair in pairwise(words)] + ["_"]
+    def touch(left: str, right: str) -> bool:
+        if _UNSPACED.match(left[-1:]) and _UNSPACED.match(right):
+            return True
+        return bool(_NO_SPACE_AFTER.fullmatch(left) or _NO_SPACE_BEFORE.fullmatch(right))
+
+    return [NO_SPACE if touch(left, right) else "_" for left, right in pairwise(words)] + ["_"]
 
 
 def typed_as(sentence: Sentence, text: str) -> Sentence:
-    """The sentence with the spacing of the text that its words were cut from."""
+    """Record in MISC the spacing of `text`, from which the sentence's words were split."""
     misc, end = [], 0
     for form in sentence.forms:
         end = text.index(form, end) + len(form)
@@ -86,23 +114,31 @@ def typed_as(sentence: Sentence, text: str) -> Sentence:
 
 
 def with_forms(sentence: Sentence, forms: Sequence[str]) -> Sentence:
-    """The sentence with other words, and no multiword token that still spells the old ones.
+    """Replace a sentence's words, and keep its spacing as far as that still makes sense.
 
-    "baker's" becomes "blick's". A word that takes the place of a mark, or the reverse, is spaced.
+    A multiword token is respelt ("baker's" becomes "blick's"), or dropped if it cannot be.
+    A word that replaces a punctuation mark, or the reverse, gets a space on both sides.
     """
-    old, new, misc, multiwords = sentence.forms, tuple(forms), list(sentence.misc), []
-    for start, end, form, notes in sentence.multiwords:
-        was, now = old[start:end], new[start:end]
-        if was == now:
-            multiwords.append((start, end, form, notes))
-        elif "".join(was) == form and set(was) & set(now):
-            multiwords.append((start, end, "".join(now), notes))
-        elif misc and NO_SPACE in notes.split("|"):
-            misc[end - 1] = NO_SPACE
-    for i in range(len(misc)):
-        if old[i] != new[i] and is_punctuation(old[i]) != is_punctuation(new[i]):
-            for j in range(max(0, i - 1), i + 1):
-                misc[j] = "|".join(n for n in misc[j].split("|") if n != NO_SPACE) or "_"
+    old, new = sentence.forms, tuple(forms)
+    misc = list(sentence.misc)
+    multiwords = []
+    for start, end, form, token_misc in sentence.multiwords:
+        old_words, new_words = old[start:end], new[start:end]
+        if old_words == new_words:
+            multiwords.append((start, end, form, token_misc))
+        elif "".join(old_words) == form and set(old_words) & set(new_words):
+            multiwords.append((start, end, "".join(new_words), token_misc))
+        elif misc and NO_SPACE in token_misc.split("|"):
+            misc[end - 1] = NO_SPACE  # the dropped token's spacing moves to its last word
+    for index in range(len(misc)):
+        if old[index] != new[index] and is_punctuation(old[index]) != is_punctuation(new[index]):
+            misc[index] = _with_space_after(misc[index])
+            if index > 0:
+                misc[index - 1] = _with_space_after(misc[index - 1])
     return replace(
         sentence, forms=new, spaced_forms=new, misc=tuple(misc), multiwords=tuple(multiwords)
     )
+
+
+def _with_space_after(misc: str) -> str:
+    return "|".join(item for item in misc.split("|") if item != NO_SPACE) or "_"

@@ -1,8 +1,7 @@
-"""A constituency tree as nested spans, its tree metric, and phrases that recur."""
+"""Constituency trees as nested spans: their path lengths, and the phrases that recur."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,77 +10,93 @@ from probes.data.sentence import Sentence
 
 Span = tuple[int, int]  # half-open
 
-# Two words have one distance between them, and so no shape.
+# The length of a phrase, in words. Two words have only one distance, and so no shape to compare.
 SHORTEST, LONGEST = 3, 20
 
 
 def parent_first(spans: Iterable[Span]) -> list[Span]:
+    """Sort spans in preorder: by start, and the longer first."""
     return sorted(spans, key=lambda span: (span[0], -span[1]))
 
 
 def branching_spans(sentence: Sentence) -> list[Span]:
-    """Each span of two words or more once, the whole sentence included, parent first."""
+    """List the distinct spans of two words or more, with the whole sentence, parent first."""
     spans = {(start, end) for _, start, end in sentence.brackets} | {(0, len(sentence))}
     return parent_first(span for span in spans if span[1] - span[0] > 1)
 
 
 def borders(spans: Sequence[Span]) -> dict[Span, list[int]]:
-    """For each of a tree's `branching_spans`, where its children start, and then its own end."""
-    ends = defaultdict(list)
+    """Map each of a tree's `branching_spans` to the starts of its children, then its own end."""
+    ends_by_start = defaultdict(list)  # longest first, because parents come first
     for start, end in spans:
-        ends[start].append(end)
-    found = {}
+        ends_by_start[start].append(end)
+    cuts_by_span = {}
     for start, end in spans:
-        cuts = [start, next((inner for inner in ends[start] if inner < end), start + 1)]
+        # Each child is the longest span that starts there within the parent, or else one word.
+        shorter_ends = (inner for inner in ends_by_start[start] if inner < end)
+        cuts = [start, next(shorter_ends, start + 1)]
         while cuts[-1] < end:
-            cuts.append(ends[cuts[-1]][0] if ends[cuts[-1]] else cuts[-1] + 1)
-        found[start, end] = cuts
-    return found
+            child_ends = ends_by_start[cuts[-1]]
+            cuts.append(child_ends[0] if child_ends else cuts[-1] + 1)
+        cuts_by_span[start, end] = cuts
+    return cuts_by_span
 
 
 def binarised(spans: Sequence[Span]) -> list[Span]:
-    """`branching_spans` with flat nodes made right-branching."""
+    """Add spans to a tree's `branching_spans` so that flat nodes become right-branching."""
     return parent_first(
         (cut, end) for (_, end), cuts in borders(spans).items() for cut in cuts[:-2]
     )
 
 
 def merges(spans: Sequence[Span], size: int) -> np.ndarray:
-    """The steps that build the binarised tree, (size - 1, 3): left, right and the new height.
+    """List the steps that build the binarised tree bottom-up, (size - 1, 3).
 
-    Words are nodes 0 to size - 1 and have height 0. Step k makes node size + k.
+    A row is the left node, the right node and the new node's height. Words are nodes 0 to
+    size - 1 and have height 0. Step k makes node size + k.
     """
-    nodes = {(word, word + 1): (word, 0) for word in range(size)}
+    nodes = {(word, word + 1): (word, 0) for word in range(size)}  # span -> (node, height)
     steps: list[tuple[int, int, int]] = []
-    for span, cuts in reversed(borders(binarised(spans)).items()):
-        (left, left_height), (right, right_height) = (nodes[child] for child in pairwise(cuts))
-        nodes[span] = size + len(steps), max(left_height, right_height) + 1
-        steps.append((left, right, nodes[span][1]))
+    for span, (start, middle, end) in reversed(borders(binarised(spans)).items()):
+        left, left_height = nodes[start, middle]
+        right, right_height = nodes[middle, end]
+        height = max(left_height, right_height) + 1
+        nodes[span] = size + len(steps), height
+        steps.append((left, right, height))
     return np.array(steps, dtype=np.int64).reshape(-1, 3)
 
 
 def depths_and_gaps(spans: Sequence[Span], size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The depth of each word (size,), and that at which each two neighbours meet (size - 1,).
+    """Return the depth of each word, (size,), and of each gap between words, (size - 1,).
 
-    The root has depth 0. A span that is listed twice is a unary chain.
+    A gap's depth is that of the lowest common ancestor of its two words. The root has depth 0.
+    A span that is listed twice is a unary chain.
     """
     starts, ends = np.array(spans, dtype=np.int64).reshape(-1, 2).T
-    opened = np.bincount(starts, minlength=size).cumsum()
-    closed = np.bincount(ends, minlength=size + 1).cumsum()
-    return opened - closed[:-1], (opened - closed[1:] - 1)[:-1]
+    opened = np.bincount(starts, minlength=size).cumsum()  # spans with start <= i
+    closed = np.bincount(ends, minlength=size + 1).cumsum()  # spans with end <= i
+    depths = opened - closed[:-1]
+    open_after_word = opened - closed[1:]
+    return depths, open_after_word[:-1] - 1
 
 
 def leaf_metric(spans: Sequence[Span], size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Path lengths between words (size, size) and their depths (size,), as int16."""
+    """Return the path lengths between words, (size, size), and their depths, (size,), as int16.
+
+    d(i, j) = depth(i) + depth(j) - 2 · depth(lowest common ancestor of i and j).
+    """
     depths, gaps = depths_and_gaps(spans, size)
-    # Two words meet at the shallowest gap between them.
-    later = np.arange(size)[:, None] < np.arange(size)
-    meet = np.minimum.accumulate(np.where(later, np.append(0, gaps), depths.max()), axis=1)
-    upper = np.where(later, depths[:, None] + depths - 2 * meet, 0)
+    upper_triangle = np.arange(size)[:, None] < np.arange(size)
+    # The common ancestor is as deep as the shallowest gap between the two words.
+    gap_before = np.where(upper_triangle, np.append(0, gaps), depths.max())
+    ancestor_depths = np.minimum.accumulate(gap_before, axis=1)
+    upper = np.where(upper_triangle, depths[:, None] + depths - 2 * ancestor_depths, 0)
     return (upper + upper.T).astype(np.int16), depths.astype(np.int16)
 
 
 class Occurrence(NamedTuple):
+    """A phrase: the words from `start` up to `end` of the sentence with this index."""
+
     sentence: int
     start: int
     end: int
@@ -89,60 +104,72 @@ class Occurrence(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of words."""
         return self.end - self.start
 
 
 def occurrences(sentences: Sequence[Sentence], bracketed: bool) -> list[Occurrence]:
-    """Every phrase within a longer sentence: a bracket, or else a whole dependency subtree."""
+    """Find every phrase of SHORTEST to LONGEST words that is not a whole sentence.
+
+    A phrase is a bracket if `bracketed`, and otherwise a contiguous dependency subtree.
+    """
     find = _brackets if bracketed else _subtrees
-    return [found for index, sentence in enumerate(sentences) for found in find(index, sentence)]
+    return [phrase for index, sentence in enumerate(sentences) for phrase in find(index, sentence)]
 
 
 def wording(sentences: Sequence[Sentence], phrase: Occurrence) -> tuple[str, ...]:
-    """Its words in lower case, because a phrase is capitalised at the start of a sentence."""
+    """Return a phrase's words in lower case, since it is capitalised when it starts a sentence."""
     return tuple(map(str.lower, sentences[phrase.sentence].forms[phrase.start : phrase.end]))
 
 
 def recurring(sentences: Sequence[Sentence], found: Sequence[Occurrence]) -> list[list[Occurrence]]:
-    """The occurrences, one a sentence, of each phrase that has the same words and tree in several.
+    """Group the phrases that have the same words and inner tree in several sentences.
 
-    Copies of a sentence count once. A phrase that recurs only as part of a longer one is left out.
+    A group has one occurrence for each distinct sentence. A phrase that recurs only as part of
+    a longer recurring phrase is left out.
     """
-    homes: dict[object, dict[object, Occurrence]] = defaultdict(dict)
+    by_phrase: dict[object, dict[object, Occurrence]] = defaultdict(dict)
     for phrase in found:
         key = wording(sentences, phrase), phrase.tree
-        homes[key].setdefault(sentences[phrase.sentence].forms, phrase)
-    groups = [list(group.values()) for group in homes.values() if len(group) > 1]
-    kept: dict[tuple[int, ...], list[list[Occurrence]]] = defaultdict(list)
+        by_phrase[key].setdefault(sentences[phrase.sentence].forms, phrase)
+    groups = [list(group.values()) for group in by_phrase.values() if len(group) > 1]
+
+    # A group is redundant if a longer phrase contains it and occurs in the same sentences.
+    by_sentences: dict[tuple[int, ...], list[list[Occurrence]]] = defaultdict(list)
     for group in sorted(groups, key=lambda group: -group[0].size):
-        longer, first = kept[tuple(phrase.sentence for phrase in group)], group[0]
-        if not any(other[0].start <= first.start and first.end <= other[0].end for other in longer):
-            longer.append(group)
-    return sorted(group for alike in kept.values() for group in alike)
+        longer_groups = by_sentences[tuple(phrase.sentence for phrase in group)]
+        if not any(_contains(longer[0], group[0]) for longer in longer_groups):
+            longer_groups.append(group)
+    return sorted(group for kept in by_sentences.values() for group in kept)
 
 
-def _suits(start: int, end: int, sentence: Sentence) -> bool:
+def _contains(outer: Occurrence, inner: Occurrence) -> bool:
+    return outer.start <= inner.start and inner.end <= outer.end
+
+
+def _has_phrase_length(start: int, end: int, sentence: Sentence) -> bool:
     return SHORTEST <= end - start <= min(LONGEST, len(sentence) - 1)
 
 
 def _brackets(index: int, sentence: Sentence) -> Iterator[Occurrence]:
     spans = branching_spans(sentence)
     for place, (start, end) in enumerate(spans):
-        if _suits(start, end, sentence):
+        if _has_phrase_length(start, end, sentence):
+            # In preorder, a phrase's descendants follow it, and are fewer than its words.
             following = spans[place : place + end - start]
             inner = tuple((a - start, b - start) for a, b in following if b <= end)
             yield Occurrence(index, start, end, inner)
 
 
 def _subtrees(index: int, sentence: Sentence) -> Iterator[Occurrence]:
-    below: dict[int, list[int]] = defaultdict(list)
+    subtrees: dict[int, list[int]] = defaultdict(list)
     for word in range(len(sentence)):
         ancestor = word
         while ancestor >= 0:
-            below[ancestor].append(word)
+            subtrees[ancestor].append(word)
             ancestor = sentence.heads[ancestor] - 1
-    for top, words in below.items():
+    for top, words in subtrees.items():
         start, end = words[0], words[-1] + 1
-        if len(words) == end - start and _suits(start, end, sentence):
-            inner = tuple(0 if w == top else sentence.heads[w] - start for w in words)
+        if len(words) == end - start and _has_phrase_length(start, end, sentence):
+            inner = tuple(0 if word == top else sentence.heads[word] - start for word in words)
             yield Occurrence(index, start, end, inner)

@@ -1,1 +1,1 @@
-"""File formats. Each module reads one, and says where a file is broken."""
+"""Readers of file formats, one a module. Their errors name the file and the line."""

@@ -1,4 +1,8 @@
-"""Bracketed trees in the style of the Penn Treebank, on one line or many."""
+"""Read and write bracketed trees in the style of the Penn Treebank.
+
+A tree may take one line or many. The conventions of the CorpusSearch corpora (the Penn
+historical corpora and their relatives) are understood too.
+"""
 
 import logging
 import re
@@ -20,15 +24,18 @@ OPENING = r"\*x\*|\(\s*+[^\s()]*+\s*+(\(|$)"
 DOCUMENTS = "documents.tsv"  # beside SPLIT.ptb: the columns split, document and trees
 
 MAX_DEPTH = 1000  # open brackets at any one point
-WRAPPERS = ("", "ROOT", "TOP", "VROOT", "VIRTUAL_ROOT", "SUPERROOT", "S1")  # in any case
+# Labels, in any letter case, of the node that treebanks put around a whole tree.
+WRAPPERS = ("", "ROOT", "TOP", "VROOT", "VIRTUAL_ROOT", "SUPERROOT", "S1")
 UNKNOWN_TAG = "XX"
 
 # Only ASCII spaces separate tokens: treebanks write a space within a word as a no-break one.
 _TOKEN = re.compile(r"[()]|[^() \t\n\r\f\v]+")
 _FUNCTION_TAGS = re.compile(r"(?<=.)[-=].*")
+# SGML tags before or after a tree on the same line, as in <S ID=1> (S ...) </S>.
 _TAGS_AROUND = re.compile(r"^\s*(?:<(?!html)[^<>]*>\s*)+(?=\()|(?<=\))(?:\s*</\w+>)+\s*$")
-# Without -NONE-, some empty elements are known by their spelling. But 0, * and *sigh* may be
-# words, so those are empty only under a phrase, or a tag that CorpusSearch corpora elide.
+# Some treebanks do not tag empty elements as -NONE-, so traces are recognised by their spelling.
+# But 0, * and *sigh* may be real words. They count as empty only directly under a phrase label
+# (_PHRASE), or under a tag whose word CorpusSearch corpora often leave out (_ELIDED).
 _TRACE = re.compile(r"\*(T|ICH|EXP|RNR|PPA|U|\?|PRO|OP|pro|con|exp|arb)\*|\*([^*]+\*)?-\d+")
 _MAYBE_EMPTY = re.compile(r"(0|\*|\*[^*]+\*)(-\d+)?")
 _PHRASE = re.compile(r"(WH?)?(N|P|V|Q|X|ADJ|ADV|NUM|CONJ)P|IP|CP|S|SBAR")
@@ -37,40 +44,59 @@ _ESCAPES = str.maketrans({"(": "-LRB-", ")": "-RRB-"} | dict.fromkeys(" \t\n\r\f
 
 
 def read(path: Path) -> list[Sentence]:
-    """Every tree of a file or folder, without traces, function tags or wrappers."""
+    """Read every tree of a file or folder, without traces, function tags or wrapper nodes."""
     return read_files(list_files(path, SUFFIXES), path)
 
 
 def read_files(files: Sequence[Path], root: Path) -> list[Sentence]:
-    """Of several files under `root`, each is one document unless a listing says otherwise."""
+    """Read the trees of `files`, which lie under `root`, and name each tree's document.
+
+    Documents come from `documents.tsv`. Without it, each of several files is one document.
+    """
     sentences: list[Sentence] = []
     for file in files:
-        found = usable(list(trees(read_lines(file), str(file))), str(file))
-        within, names = name_within(root, file), _listed_documents(file, len(found))
+        parsed = usable(list(trees(read_lines(file), str(file))), str(file))
+        documents = _listed_documents(file, len(parsed))
         if len(files) > 1:
-            names = [f"{within}:{name}" for name in names] or [within] * len(found)
-        sentences += [replace(s, document=n) for s, n in zip(found, names, strict=False)] or found
+            file_name = name_within(root, file)
+            if documents:
+                documents = [f"{file_name}:{document}" for document in documents]
+            else:
+                documents = [file_name] * len(parsed)
+        if documents:
+            parsed = [
+                replace(sentence, document=document)
+                for sentence, document in zip(parsed, documents, strict=True)
+            ]
+        sentences += parsed
     return sentences
 
 
-def _listed_documents(file: Path, count: int) -> list[str]:
-    """The document of each of a file's `count` trees; nothing if they are not listed rightly."""
-    listing, split = file.with_name(DOCUMENTS), Path(file.name.removesuffix(".gz")).stem
+def _listed_documents(file: Path, tree_count: int) -> list[str]:
+    """Return the document of each tree, or [] if `documents.tsv` is missing or does not match."""
+    listing = file.with_name(DOCUMENTS)
     if not listing.is_file():
         return []
-    header, *rows = [line.split("\t") for _, line in read_lines(listing) if line.strip()] or [[]]
-    rows = [row for row in rows if row[0] == split]
-    sound = header == ["split", "document", "trees"] and all(
-        len(row) == 3 and row[1] and re.fullmatch("[0-9]{1,9}", row[2]) for row in rows
+    table = [line.split("\t") for _, line in read_lines(listing) if line.strip()]
+    split = Path(file.name.removesuffix(".gz")).stem
+    rows = [row for row in table[1:] if row[0] == split]
+    has_header = table[:1] == [["split", "document", "trees"]]
+    if has_header and all(map(_is_document_row, rows)):
+        listed_trees = sum(int(size) for _, _, size in rows)
+        if listed_trees in (0, tree_count):  # 0: the listing is about other files
+            return [name for _, name, size in rows for _ in range(int(size))]
+    log.warning(
+        "%s does not list the %d trees of %s, so it is ignored.", listing, tree_count, file.name
     )
-    if sound and sum(int(size) for _, _, size in rows) in (0, count):
-        return [name for _, name, size in rows for _ in range(int(size))]
-    log.warning("%s does not list the %d trees of %s, so it is ignored.", listing, count, file.name)
     return []
 
 
+def _is_document_row(row: list[str]) -> bool:
+    return len(row) == 3 and bool(row[1]) and bool(re.fullmatch("[0-9]{1,9}", row[2]))
+
+
 def parse(text: str, source: str = "the tree") -> Sentence:
-    """One tree from a string. `source` names it in errors."""
+    """Parse exactly one tree from a string. `source` names the string in errors."""
     found = list(trees(enumerate(text.split("\n"), 1), source))
     if len(found) != 1:
         raise file_error(source, None, f"holds {len(found)} trees. Give exactly one.")
@@ -78,7 +104,7 @@ def parse(text: str, source: str = "the tree") -> Sentence:
 
 
 def describe(path: Path) -> dict[str, Any]:
-    """What `probes inspect --json` prints."""
+    """Summarise a file or folder for `probes inspect --json`."""
     sentences = read(path)
     return {
         "sentences": len(sentences),
@@ -89,32 +115,35 @@ def describe(path: Path) -> dict[str, Any]:
 
 
 def write(sentence: Sentence) -> str:
-    """One tree in a ROOT wrapper, on one line with its line end."""
-    opening: dict[int, str] = defaultdict(str)
+    """Format a sentence's tree as one line, with a ROOT wrapper and a final newline."""
+    opening: dict[int, str] = defaultdict(str)  # the brackets that open before each word
     for label, start, _ in sentence.brackets:
         opening[start] += f"({label.translate(_ESCAPES)} "
-    closing = Counter(end - 1 for _, _, end in sentence.brackets)
+    closing = Counter(end - 1 for _, _, end in sentence.brackets)  # how many close after it
     tags = sentence.xpos or sentence.upos or (UNKNOWN_TAG,) * len(sentence)
-    leaves = (
-        f"{opening[i]}({tag.translate(_ESCAPES)} {form.translate(_ESCAPES)}){')' * closing[i]}"
-        for i, (tag, form) in enumerate(zip(tags, sentence.forms, strict=True))
-    )
-    return f"(ROOT {' '.join(leaves)})\n"
+    parts = []
+    for index, (tag, form) in enumerate(zip(tags, sentence.forms, strict=True)):
+        leaf = f"({tag.translate(_ESCAPES)} {form.translate(_ESCAPES)})"
+        parts.append(opening[index] + leaf + ")" * closing[index])
+    return f"(ROOT {' '.join(parts)})\n"
 
 
 def tokens(text: str) -> list[str]:
-    """Brackets, labels and words, which is all that the layout of a file does not change."""
+    """Split text into brackets, labels and words, whatever its spacing and line breaks."""
     return _TOKEN.findall(text)
 
 
 def trees(lines: Iterable[tuple[int, str]], source: str) -> Iterator[Sentence]:
-    """The trees of numbered lines, less those that are nothing but bookkeeping."""
-    tree, position, markup = None, 0, 0
+    """Parse numbered lines into sentences, skipping trees that hold only metadata."""
+    tree = None  # the tree that is open
+    position = 0
+    first_markup_line = 0
     for number, line in lines:
         if "<" in line:
             line = _TAGS_AROUND.sub("", line)
         if tree is None and (MARKUP.fullmatch(line) or line.lstrip().startswith("*x*")):
-            markup = markup or (number if "<" in line else 0)
+            if "<" in line and not first_markup_line:
+                first_markup_line = number
             continue
         for token in tokens(line):
             if token == "(":
@@ -123,11 +152,11 @@ def trees(lines: Iterable[tuple[int, str]], source: str) -> Iterator[Sentence]:
             elif tree is None:
                 raise file_error(source, number, _outside_a_tree(token, first=not position))
             elif token != ")":
-                tree.name(token, number)
+                tree.add_label_or_word(token, number)
             else:
                 tree.close(number)
                 if not tree.stack:
-                    if tree.forms or not tree.has_bookkeeping:
+                    if tree.forms or not tree.has_metadata:
                         yield tree.sentence(position)
                         position += 1
                     tree = None
@@ -136,11 +165,12 @@ def trees(lines: Iterable[tuple[int, str]], source: str) -> Iterator[Sentence]:
             "the text ends inside the tree that starts here. Close its brackets, or fetch the "
             "whole file again."
         )
-    if markup and not position:
-        raise file_error(source, markup, WEB_PAGE)
+    if first_markup_line and not position:
+        raise file_error(source, first_markup_line, WEB_PAGE)
 
 
 def _outside_a_tree(token: str, first: bool) -> str:
+    """Explain a token that lies outside any tree. `first` says that no tree came before it."""
     if token == ")":
         return "a closing bracket with nothing to close. Remove it, or one before it in this tree."
     if token[0] == "<":
@@ -151,44 +181,55 @@ def _outside_a_tree(token: str, first: bool) -> str:
 
 @dataclass(slots=True)
 class _Node:
-    start: int  # words before it
-    slot: int  # its place among the tree's brackets
+    """A bracket that has been opened and not yet closed."""
+
+    start: int  # the number of words before it
+    slot: int  # its index in `_Tree.slots`
     label: str = ""
     word: str = ""
     children: int = 0
-    wrapped: bool = True  # nothing but wrappers is above it
-    in_clause: bool = False  # it is, or lies in, a clause labelled as CorpusSearch corpora do
-    ignored: bool = False  # it is, or lies in, bookkeeping
+    under_wrappers_only: bool = True  # every ancestor is a wrapper
+    in_corpussearch_clause: bool = False  # it or an ancestor is labelled IP-... or CP-...
+    ignored: bool = False  # it or an ancestor is metadata, such as ID or CODE
 
 
 def _category(label: str) -> str:
+    """Strip function tags and indices: NP-SBJ-1 becomes NP, and -NONE- stays."""
     return label if label[0] == "-" else _FUNCTION_TAGS.sub("", label)
 
 
 def _is_empty(leaf: _Node) -> bool:
+    """Whether a leaf is a trace or another empty element, and so not a word."""
     if leaf.label == "-NONE-" or _TRACE.fullmatch(leaf.word):
         return True
     if not _MAYBE_EMPTY.fullmatch(leaf.word):
         return False
-    label = _category(leaf.label)
-    return bool(_PHRASE.fullmatch(label) or (leaf.in_clause and _ELIDED.fullmatch(label)))
+    category = _category(leaf.label)
+    if _PHRASE.fullmatch(category):
+        return True
+    return leaf.in_corpussearch_clause and bool(_ELIDED.fullmatch(category))
 
 
 class _Tree:
-    """A tree that is being read. It keeps its own stack, so that depth costs no recursion."""
+    """Builds one tree from its tokens. An explicit stack lets deep trees avoid recursion."""
 
     def __init__(self, source: str, line: int) -> None:
-        self.source, self.line = source, line
+        self.source = source
+        self.line = line
         self.stack: list[_Node] = []
         self.forms: list[str] = []
         self.tags: list[str] = []
+        # A slot is reserved when a bracket opens, so that parents come before their children.
+        # It stays None for leaves, wrappers and nodes with no words.
         self.slots: list[Bracket | None] = []
-        self.has_bookkeeping = False
+        self.has_metadata = False
 
     def error(self, message: str, line: int | None = None) -> ProbesError:
+        """Make an error at `line`, or by default at the tree's first line."""
         return file_error(self.source, line or self.line, message)
 
     def open(self, line: int) -> None:
+        """Handle an opening bracket."""
         if len(self.stack) >= MAX_DEPTH:
             raise self.error(
                 f"the tree is nested past the limit of {MAX_DEPTH:,} brackets. "
@@ -197,15 +238,21 @@ class _Tree:
         node = _Node(len(self.forms), len(self.slots))
         if self.stack:
             parent = self.stack[-1]
-            # Inside a Penn tree, META is a phrase of real words.
-            if parent.label in ("META", "METADATA") and (parent.wrapped or parent.in_clause):
-                parent.ignored = self.has_bookkeeping = True
+            # Deeper inside a Penn-style tree, META is a phrase of real words and must be kept.
+            if parent.label in ("META", "METADATA") and (
+                parent.under_wrappers_only or parent.in_corpussearch_clause
+            ):
+                parent.ignored = True
+                self.has_metadata = True
             if parent.word and not parent.ignored:
                 raise self._untagged(parent.word, line)
-            wraps = parent.label.upper() in WRAPPERS
-            node.wrapped = parent.wrapped and wraps
-            node.in_clause, node.ignored = parent.in_clause, parent.ignored
-            if wraps and not parent.children and (self.forms or not parent.wrapped):
+            parent_is_wrapper = parent.label.upper() in WRAPPERS
+            node.under_wrappers_only = parent.under_wrappers_only and parent_is_wrapper
+            node.in_corpussearch_clause = parent.in_corpussearch_clause
+            node.ignored = parent.ignored
+            # A wrapper in the middle of a tree is really the start of the next tree.
+            starts_wrapper = parent_is_wrapper and not parent.children
+            if starts_wrapper and (self.forms or not parent.under_wrappers_only):
                 raise self.error(
                     f"the tree that starts here is still open where another starts, on line {line}."
                     " Add the missing closing bracket, or give the bracket there a label."
@@ -214,7 +261,8 @@ class _Tree:
         self.stack.append(node)
         self.slots.append(None)
 
-    def name(self, token: str, line: int) -> None:
+    def add_label_or_word(self, token: str, line: int) -> None:
+        """Handle any other token: the first in a bracket is its label, and the second its word."""
         node = self.stack[-1]
         if node.ignored:
             node.label = node.label or token
@@ -224,11 +272,13 @@ class _Tree:
             node.word = token
         else:
             node.label = token
-            node.in_clause |= token.startswith(("IP-", "CP-"))
+            node.in_corpussearch_clause |= token.startswith(("IP-", "CP-"))
         if node.label in ("ID", "CODE") or (node.word and node.label in ("META", "METADATA")):
-            node.ignored = self.has_bookkeeping = True
+            node.ignored = True
+            self.has_metadata = True
 
     def close(self, line: int) -> None:
+        """Handle a closing bracket, and record the word or phrase that it ends."""
         node = self.stack.pop()
         if node.ignored:
             return
@@ -246,6 +296,7 @@ class _Tree:
             )
 
     def sentence(self, position: int) -> Sentence:
+        """Return the finished tree as sentence number `position` of its file."""
         if not self.forms:
             raise self.error("the tree has only empty elements (-NONE-) and no word. Remove it.")
         return Sentence(

@@ -1,4 +1,4 @@
-"""Universal Dependencies as rows of a `datasets` table, in the current or the older schema."""
+"""Read Universal Dependencies from a `datasets` table, in the current or the older schema."""
 
 import re
 from collections.abc import Mapping
@@ -25,12 +25,12 @@ _COLUMNS = {
     "features": "feats",
 }
 _DOCUMENT_COLUMNS = ("document_id", "doc_id", "newdoc_id")
-_FREE_TEXT = ("tokens", "lemmas")  # in which "None" is a word
+_FREE_TEXT = ("tokens", "lemmas")  # elsewhere, the text "None" means an empty cell
 _PRINTED_PAIR = re.compile(r"'([^']+)': '([^']+)'")
 
 
 def read(path: Path) -> list[Sentence]:
-    """A Parquet or Arrow file, or a folder of such shards in the order of their names."""
+    """Read a Parquet or Arrow file, or a folder of shards in the order of their names."""
     import datasets
 
     shards = [
@@ -45,6 +45,7 @@ def read(path: Path) -> list[Sentence]:
 
 
 def _is_shard(file: Path, path: Path) -> bool:
+    """Whether a file under `path` is part of the table. One in a sub-folder is refused."""
     if file != path and file.parent != path:
         message = (
             "holds tables in sub-folders. Name one split's folder, or use dataset.name=FOLDER."
@@ -54,7 +55,7 @@ def _is_shard(file: Path, path: Path) -> bool:
 
 
 def _read_file(path: Path) -> Any:
-    # Not `load_dataset`, which reads a file's name as a pattern and reports each call to a server.
+    # `load_dataset` would treat the file's name as a glob, and report the call to a server.
     import datasets
     import pyarrow
     import pyarrow.parquet
@@ -73,33 +74,52 @@ def _read_file(path: Path) -> Any:
 
 
 def sentences(table: Any, source: str) -> list[Sentence]:
-    """The rows of a `datasets.Dataset`. A sentence's line is its row, counted from 1."""
-    if lacking := [name for name in ("tokens", "head") if name not in table.column_names]:
-        raise ProbesError(
-            f"{source}: no column {lacking[0]!r} among {', '.join(table.column_names)[:200]}. "
-            "A treebank needs tokens and head, each a list with one entry a word."
-        )
-    label_names = {
-        column: names
-        for column, feature in table.features.items()
-        if (names := getattr(getattr(feature, "feature", None), "names", None))
-    }
+    """Convert the rows of a `datasets.Dataset`. A sentence's `line` is its row, from 1."""
+    for required in ("tokens", "head"):
+        if required not in table.column_names:
+            raise ProbesError(
+                f"{source}: no column {required!r} among {', '.join(table.column_names)[:200]}. "
+                "A treebank needs tokens and head, each a list with one entry a word."
+            )
+    label_names = _class_label_names(table)
     wanted = {*_COLUMNS.values(), *_DOCUMENT_COLUMNS, "deps", "sent_id", "idx", "comments"}
     rows = table.select_columns(sorted(wanted & set(table.column_names))).to_list()
-    found, document = [], ""
+    parsed = []
+    document = ""
     for position, row in enumerate(rows):
-        notes = row["comments"] if isinstance(row.get("comments"), list) else []
-        if (name := dict(comment(str(note)) for note in notes).get("newdoc")) is not None:
-            document = name or f"row {position + 1}"
-        ids = (str(row[key]) for key in _DOCUMENT_COLUMNS if row.get(key) not in (None, ""))
-        document = next(ids, document)
-        found.append(replace(_sentence(row, label_names, source, position), document=document))
-    return usable(found, source)
+        document = _document_id(row, position) or document
+        sentence = _sentence(row, label_names, source, position)
+        parsed.append(replace(sentence, document=document))
+    return usable(parsed, source)
+
+
+def _class_label_names(table: Any) -> dict[str, list[str]]:
+    """Map each column that is a list of `ClassLabel` numbers to the names that they stand for."""
+    label_names = {}
+    for column, feature in table.features.items():
+        item_type = getattr(feature, "feature", None)
+        names = getattr(item_type, "names", None)
+        if names:
+            label_names[column] = names
+    return label_names
+
+
+def _document_id(row: Mapping[str, Any], position: int) -> str:
+    """Return the document that a row names, or "" if it continues the previous row's."""
+    for column in _DOCUMENT_COLUMNS:
+        if row.get(column) not in (None, ""):
+            return str(row[column])
+    if isinstance(row.get("comments"), list):
+        comments = dict(comment(str(text)) for text in row["comments"])
+        if "newdoc" in comments:
+            return comments["newdoc"] or f"row {position + 1}"
+    return ""
 
 
 def _sentence(
     row: Mapping[str, Any], label_names: Mapping[str, list[str]], source: str, position: int
 ) -> Sentence:
+    """Convert one row. The helpers below raise ValueError, to which this adds the row number."""
     try:
         cells = {
             column: _cells(row, column, label_names.get(column))
@@ -121,12 +141,12 @@ def _sentence(
 
 
 def _cells(row: Mapping[str, Any], column: str, names: list[str] | None) -> list[str]:
-    """A column's values as CoNLL-U spells them."""
+    """Return a column's values as CoNLL-U spells them. `names` are its `ClassLabel` names."""
     values, tokens = row[column], row["tokens"]
     if values is None and column not in ("tokens", "head") and isinstance(tokens, list):
         return ["_"] * len(tokens)
     if not isinstance(values, list) or len(values) != len(tokens):
-        raise ValueError(f"{column} is not a list with one entry for each token. Mend this row.")
+        raise ValueError(f"{column} is not a list with one entry for each token. Correct this row.")
     return [intern(_cell(value, column, names)) for value in values]
 
 
@@ -139,29 +159,31 @@ def _cell(value: Any, column: str, names: list[str] | None) -> str:
         return names[value] if value >= 0 else "_"
     text = "" if value is None else str(value)
     if column == "tokens" and not text.strip():
-        raise ValueError("a token is empty. Mend this row.")
+        raise ValueError("a token is empty. Correct this row.")
     if re.search(r"[\t\r\n]", text):
-        raise ValueError(f"{column} holds a tab or a line end. Mend this row.")
+        raise ValueError(f"{column} holds a tab or a line end. Correct this row.")
     if column == "feats" and text.startswith("{"):  # the older schema printed a Python dict
         text = "|".join(map("=".join, _PRINTED_PAIR.findall(text)))
-    return "_" if not text or (text == "None" and column not in _FREE_TEXT) else text
+    if not text or (text == "None" and column not in _FREE_TEXT):
+        return "_"
+    return text
 
 
 def _is_word(cells: Mapping[str, list[str]], index: int) -> bool:
-    """The older schema has rows with no head for multiword ranges and for empty nodes.
-
-    A range has no tag, and an empty node has enhanced dependencies; any other word needs a head.
-    """
+    """Whether a token is a word. The older schema also lists multiword ranges and empty nodes."""
     head, relation, upos, enhanced = (
         cells[column][index] if column in cells else None
         for column in ("head", "deprel", "upos", "deps")
     )
-    return (
-        head != "_" or relation not in ("_", None) or (upos not in ("_", None) and enhanced == "_")
-    )
+    if head != "_" or relation not in ("_", None):
+        return True
+    # A range has no tag, and an empty node has enhanced dependencies. Anything else is a word
+    # whose head is missing, which `_heads` refuses.
+    return upos not in ("_", None) and enhanced == "_"
 
 
 def _heads(texts: tuple[str, ...]) -> tuple[int, ...]:
+    """Parse the heads, and refuse them unless they form one tree."""
     if not 0 < len(texts) <= MAX_WORDS:
         raise ValueError(f"the sentence has {len(texts):,} words. Give from 1 to {MAX_WORDS:,}.")
     for text in texts:
@@ -170,6 +192,7 @@ def _heads(texts: tuple[str, ...]) -> tuple[int, ...]:
                 f"head {text[:20]!r} is not a word id. Give its head's id, or 0 for the root."
             )
     heads = tuple(map(int, texts))
-    if fault := tree_fault(heads):
+    fault = tree_fault(heads)
+    if fault:
         raise ValueError(fault[1])
     return heads
