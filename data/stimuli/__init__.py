@@ -1,1 +1,1 @@
-"""Generated text: a grammar, nested sentences, nonsense words and swapped phrases."""
+"""What a model is given to read: test items, the user's texts, and generated sentences."""

@@ -20,8 +20,9 @@ _VERB_REGION = _REGIONS.index("verb")
 
 
 def agreement_items() -> list[Item]:
-    """Always the same. Items of one number share their main phrase; odd ones are plural."""
-    random, drawn = Random(0), dict[tuple[str, ...], list[str]]()
+    """The same 800 items every time. Items of one number share their main phrase; odd ones are plural."""
+    random = Random(0)
+    drawn: dict[tuple[str, ...], list[str]] = {}  # for each main phrase, the words in between
     while len(drawn) < SETS:
         subject, patient, inner = random.sample(lexicon.PEOPLE, 3)
         verb, inner_verb = random.sample(lexicon.VERBS_OF_PEOPLE, 2)
@@ -35,7 +36,8 @@ def agreement_items() -> list[Item]:
 
 
 def _item(number: int, main: tuple[str, ...], inner_verb: str, attractors: list[str]) -> Item:
-    plural, paradigm = bool(number % 2), f"attractors_{len(attractors)}"
+    plural = bool(number % 2)
+    paradigm = f"attractors_{len(attractors)}"
 
     def sentence(subject_plural: bool, verb_plural: bool) -> Sentence:
         subject = _noun_phrase(main[0], subject_plural)

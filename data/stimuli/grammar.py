@@ -20,15 +20,17 @@ def sentences(count: int, seed: int) -> list[Sentence]:
 
 
 class Grammar:
-    """`depth` is the number of further embeddings that a phrase may hold."""
+    """Draws random phrases. `depth` is the number of further embeddings that a phrase may hold."""
 
     def __init__(self, random: Random) -> None:
         self.random = random
 
     def chance(self, probability: float) -> bool:
+        """True with this probability."""
         return self.random.random() < probability
 
     def sentence(self, depth: int = 2) -> Phrase:
+        """A subject, a predicate that agrees with it, and a full stop."""
         plural = self.chance(0.5)
         subject = self.noun_phrase(lexicon.PEOPLE, plural, depth)
         if self.chance(0.12):
@@ -41,6 +43,7 @@ class Grammar:
         return phrase("S", ("nsubj", subject), (HEAD, predicate), ("punct", lexicon.FULL_STOP))
 
     def bare_noun_phrase(self, nouns: Sequence[str], plural: bool) -> Phrase:
+        """A determiner, up to two adjectives and one of `nouns`."""
         choice = self.random.choice
         determiners = ("the", "the", "these", "some") if plural else ("the", "the", "this", "every")
         adjectives = self.random.sample(lexicon.ADJECTIVES, choice((0, 0, 0, 1, 1, 2)))
@@ -52,6 +55,7 @@ class Grammar:
         )
 
     def noun_phrase(self, nouns: Sequence[str], plural: bool, depth: int) -> Phrase:
+        """A bare noun phrase, at times with a relative clause or a prepositional phrase."""
         core = self.bare_noun_phrase(nouns, plural)
         if depth and self.chance(0.3):
             clause = self.relative_clause(nouns, plural, depth - 1)
@@ -75,10 +79,12 @@ class Grammar:
         return phrase("SBAR", ("obj", that), (HEAD, clause))
 
     def transitive_verb(self, objects: Sequence[str], plural: bool, past: bool) -> Word:
+        """A verb that can take one of `objects`."""
         verbs = lexicon.VERBS_OF_PEOPLE if objects is lexicon.PEOPLE else lexicon.VERBS_OF_THINGS
         return lexicon.verb(self.random.choice(verbs), plural, past)
 
     def verb_phrase(self, plural: bool, past: bool, depth: int, nested: bool = False) -> Phrase:
+        """A verb, at times with an adverb, an object and (unless `nested`) a place."""
         children: list[tuple[str, Phrase | Word]] = []
         if self.chance(0.2):
             adverb = lexicon.adverb(self.random.choice(lexicon.ADVERBS))
@@ -95,11 +101,13 @@ class Grammar:
         return phrase("VP", *children)
 
     def prepositional_phrase(self, prepositions: Sequence[str]) -> Phrase:
+        """One of `prepositions`, and a place."""
         preposition = lexicon.preposition(self.random.choice(prepositions))
         place = self.bare_noun_phrase(lexicon.PLACES, self.chance(0.2))
         return phrase("PP", ("case", preposition), (HEAD, place))
 
     def coordination(self, first: Phrase, second: Phrase) -> Phrase:
+        """The two phrases joined by "and", with the first as the head."""
         # In UD the conjunction depends on the second conjunct, so the two share a bracket.
         rest = phrase(second.label, ("cc", lexicon.AND), (HEAD, second))
         return phrase(first.label, (HEAD, first), ("conj", rest))

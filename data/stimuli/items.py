@@ -102,15 +102,17 @@ def join_regions(regions: Sequence[str], joining: Joining = "spaces") -> Written
     "spaces" puts a space between all regions that are not empty, as SyntaxGym does. "prose" puts
     none before closing punctuation.
     """
-    text, spans = "", []
+    pieces, spans = [], []
+    length = quotes = 0
     for region in regions:
-        closes_quote = region.startswith('"') and text.count('"') % 2 == 1
+        closes_quote = quotes % 2 == 1 and re.match(r'"(?!\w)', region)
         clings = joining == "prose" and (closes_quote or _CLOSING.match(region))
-        if text and region and not clings:
-            text += " "
-        spans.append((len(text), len(text) + len(region)))
-        text += region
-    return Written(text, spans)
+        gap = " " if length and region and not clings else ""
+        pieces += [gap, region]
+        length += len(gap) + len(region)
+        quotes += region.count('"')
+        spans.append((length - len(region), length))
+    return Written("".join(pieces), spans)
 
 
 def text_fault(text: Any) -> str:

@@ -27,6 +27,8 @@ NOUN_PREPOSITIONS = ("of", "from")
 
 @dataclass(frozen=True)
 class Word:
+    """A word with its CoNLL-U annotation."""
+
     form: str
     lemma: str
     upos: str
@@ -43,6 +45,7 @@ class Phrase:
 
 
 def phrase(label: str, *children: tuple[str, Phrase | Word]) -> Phrase:
+    """A phrase from its label and its (relation, child) pairs."""
     return Phrase(label, children)
 
 
@@ -53,18 +56,21 @@ def to_sentence(root: Phrase) -> Sentence:
     brackets: list[Bracket] = []
 
     def visit(node: Phrase | Word) -> int:
+        """Adds the node's words, arcs and brackets, and returns its head word's number."""
         if isinstance(node, Word):
             words.append(node)
             return len(words)
         slot, start = len(brackets), len(words)
-        tops = [(relation, visit(child)) for relation, child in node.children]
-        head = next(top for relation, top in tops if relation == HEAD)
-        arcs.update({top: (head, relation) for relation, top in tops if relation != HEAD})
+        child_heads = [(relation, visit(child)) for relation, child in node.children]
+        head = next(word for relation, word in child_heads if relation == HEAD)
+        for relation, word in child_heads:
+            if relation != HEAD:
+                arcs[word] = (head, relation)
         brackets.insert(slot, (node.label, start, len(words)))
         return head
 
-    top = visit(root)
-    arcs[top] = (0, "root")
+    root_word = visit(root)
+    arcs[root_word] = (0, "root")
     heads, relations = zip(*(arcs[word] for word in sorted(arcs)), strict=True)
     first = words[0].form
     return Sentence(
@@ -85,12 +91,14 @@ FULL_STOP = Word(".", ".", "PUNCT", ".")
 
 
 def noun(lemma: str, plural: bool) -> Word:
+    """A noun in the singular or the plural."""
     if plural:
         return Word(f"{lemma}s", lemma, "NOUN", "NNS", "Number=Plur")
     return Word(lemma, lemma, "NOUN", "NN", "Number=Sing")
 
 
 def verb(lemma: str, plural: bool, past: bool = False) -> Word:
+    """A finite verb that agrees with a third-person subject."""
     if past:
         return Word(f"{lemma.removesuffix('e')}ed", lemma, "VERB", "VBD", "Tense=Past")
     if plural:
@@ -99,16 +107,20 @@ def verb(lemma: str, plural: bool, past: bool = False) -> Word:
 
 
 def determiner(form: str) -> Word:
+    """A determiner, such as "the" or "some"."""
     return Word(form, form, "DET", "DT")
 
 
 def adjective(form: str) -> Word:
+    """An adjective in the positive degree."""
     return Word(form, form, "ADJ", "JJ", "Degree=Pos")
 
 
 def adverb(form: str) -> Word:
+    """An adverb, such as "often" or "slowly"."""
     return Word(form, form, "ADV", "RB")
 
 
 def preposition(form: str) -> Word:
+    """A preposition, such as "near" or "from"."""
     return Word(form, form, "ADP", "IN")

@@ -35,7 +35,8 @@ def nested_sets(count: int, seed: int) -> dict[str, list[Sentence]]:
         words = _draw(random)
         sentences = [to_sentence(_sentence(words, depth)) for depth in range(len(LEVELS))]
         found.setdefault(sentences[0].forms, sentences)
-    return {level: [each[depth] for each in found.values()] for depth, level in enumerate(LEVELS)}
+    sets = found.values()
+    return {level: [one_set[depth] for one_set in sets] for depth, level in enumerate(LEVELS)}
 
 
 def main_words(length: int) -> list[int]:

@@ -43,6 +43,17 @@ _PENN_ENDINGS = {
     **{"NNS": "s", "VBZ": "s", "VBD": "ed", "VBN": "ed", "VBG": "ing"},
     **{"JJR": "er", "RBR": "er", "JJS": "est", "RBS": "est"},
 }
+# The features that call for each ending. The first that fits is taken.
+_FEATURE_ENDINGS = {
+    "NOUN": [({"Number=Plur"}, "s"), ({"Number=Ptan"}, "s")],
+    "VERB": [
+        ({"VerbForm=Ger"}, "ing"),
+        ({"VerbForm=Part", "Tense=Pres"}, "ing"),
+        ({"Tense=Past"}, "ed"),
+        ({"Number=Sing", "Person=3"}, "s"),
+    ],
+}
+_DEGREE_ENDINGS = [({"Degree=Cmp"}, "er"), ({"Degree=Sup"}, "est")]
 # Penn tags do not set auxiliaries and negation apart, as universal tags do.
 _PENN_FUNCTION_WORDS = frozenset(
     {"be", "am", "is", "are", "was", "were", "been", "being", "have", "has", "had", "having"}
@@ -52,8 +63,10 @@ _PRO_ADVERBS = frozenset({"here", "there", "then", "now", "when", "where", "why"
 
 
 def inflect(stem: str, ending: str) -> str:
-    hissing = ending == "s" and stem.endswith(("sh", "ch", "z"))
-    return stem + ("es" if hissing else ending)
+    """The stem with one of `ENDINGS`."""
+    if ending == "s" and stem.endswith(("sh", "ch", "z")):
+        return stem + "es"
+    return stem + ending
 
 
 class Stems:
@@ -78,9 +91,8 @@ class Stems:
         return self._given[lemma, vowel_first]
 
     def _is_real(self, stem: str) -> bool:
-        return stem in _ALSO_REAL.split() or any(
-            inflect(stem, e) in self.real_words for e in ENDINGS
-        )
+        forms = (inflect(stem, ending) for ending in ENDINGS)
+        return stem in _ALSO_REAL.split() or any(form in self.real_words for form in forms)
 
 
 def _draw(random: Random, syllables: int, vowel_first: bool) -> str:
@@ -105,6 +117,7 @@ def english_words() -> frozenset[str]:
 
 
 def check_english(sentences: Sequence[Sentence]) -> None:
+    """Refuses a corpus that is not English, or has no tags to find content words by."""
     words = [w.lower() for sentence in sentences for w in sentence.words if w.isalpha()]
     share = sum(word in english_words() for word in words) / max(1, len(words))
     if share < ENGLISH_SHARE:
@@ -120,6 +133,7 @@ def check_english(sentences: Sequence[Sentence]) -> None:
 
 
 def is_content(sentence: Sentence, index: int) -> bool:
+    """Whether a word is a noun, a main verb, an adjective or an adverb."""
     word = sentence.words[index].lower()
     if word in _PRO_ADVERBS or word.startswith(("'", "’")) or not any(map(str.isalpha, word)):
         return False
@@ -136,29 +150,27 @@ def ending(sentence: Sentence, index: int) -> str:
         for column in (sentence.upos, sentence.xpos, sentence.features)
     )
     found = _PENN_ENDINGS[xpos] if xpos in _PENN_ENDINGS else _feature_ending(upos, features)
-    adverb = upos == "ADV" or xpos == "RB"
-    return found or ("ly" if adverb and sentence.forms[index].lower().endswith("ly") else "")
+    is_adverb = upos == "ADV" or xpos == "RB"
+    if not found and is_adverb and sentence.forms[index].lower().endswith("ly"):
+        return "ly"
+    return found
 
 
 def _feature_ending(upos: str, features: str) -> str:
-    has = set(features.split("|")).issuperset
-    if upos == "NOUN":
-        return "s" if has({"Number=Plur"}) or has({"Number=Ptan"}) else ""
-    if upos != "VERB":
-        return "er" if has({"Degree=Cmp"}) else "est" if has({"Degree=Sup"}) else ""
-    if has({"VerbForm=Ger"}) or has({"VerbForm=Part", "Tense=Pres"}):
-        return "ing"
-    return "ed" if has({"Tense=Past"}) else "s" if has({"Number=Sing", "Person=3"}) else ""
+    given = set(features.split("|"))
+    rules = _FEATURE_ENDINGS.get(upos, _DEGREE_ENDINGS)
+    return next((suffix for needed, suffix in rules if needed <= given), "")
 
 
 class Jabberwocky:
-    """Avoids the English word list and every word of `sentences`."""
+    """Makes non-words that are neither in the English word list nor in `sentences`."""
 
     def __init__(self, seed: int, sentences: Sequence[Sentence]) -> None:
         seen = {word.lower() for sentence in sentences for word in sentence.forms}
         self.stems = Stems(seed, english_words() | seen)
 
     def translate(self, sentence: Sentence, counts: Counter[str]) -> Sentence:
+        """The sentence with a non-word for each content word. `counts` tallies those."""
         forms, lemmas = list(sentence.forms), list(sentence.lemmas)
         for index, form in enumerate(sentence.forms):
             if not is_content(sentence, index):

@@ -25,7 +25,7 @@ def _word_class(tagging: Tagging) -> str:
 
 
 class Swapper:
-    """Only the words change: the copies keep the original's annotation, which is not read."""
+    """Makes the copies. Only words change: they keep the original's annotation, unread."""
 
     def __init__(
         self, sentences: Sequence[Sentence], phrases: Sequence[Occurrence], seed: int
@@ -46,12 +46,16 @@ class Swapper:
         `same_tag` and `other_tag` change the same content words. `other_tree` puts in another
         phrase of the same length with a different inner tree.
         """
-        sentence, places = self.sentences[phrase.sentence], range(phrase.start, phrase.end)
+        sentence = self.sentences[phrase.sentence]
+        places = range(phrase.start, phrase.end)
         swaps: dict[str, dict[int, str]] = {kind: {} for kind in KINDS}
-        for word in filter(lambda word: is_content(sentence, word), places):
+        for word in places:
+            if not is_content(sentence, word):
+                continue
             tagging = _tagging(sentence, word)
             unlike = [tags for tags in self.words if _word_class(tags) != _word_class(tagging)]
-            same, other = self._draw(sentence, word, [tagging]), self._draw(sentence, word, unlike)
+            same = self._draw(sentence, word, [tagging])
+            other = self._draw(sentence, word, unlike)
             if same and other:
                 swaps["same_tag"][word], swaps["other_tag"][word] = same, other
         # One that opens its sentence has a capital, so it goes only where that belongs.
@@ -68,8 +72,9 @@ class Swapper:
         """Another word, as likely as it is in the corpus, that suits any "a" or "an" before it."""
         form = sentence.forms[word]
         choices = [w for tags in taggings for w in self.words.get(tags, ()) if w != form.lower()]
-        if word and (article := sentence.forms[word - 1].lower()) in ("a", "an"):
-            choices = [w for w in choices if (w[0] in "aeiou") == (article == "an")]
+        before = sentence.forms[word - 1].lower() if word else ""
+        if before in ("a", "an"):
+            choices = [w for w in choices if (w[0] in "aeiou") == (before == "an")]
         if not choices:
             return None
         chosen = self.random.choice(choices)
