@@ -20,7 +20,7 @@ _VERB_REGION = _REGIONS.index("verb")
 
 
 def agreement_items() -> list[Item]:
-    """The same 800 items every time. Items of one number share their main phrase; odd ones are plural."""
+    """A fixed list. Items of one number share their main phrase, and odd ones are plural."""
     random = Random(0)
     drawn: dict[tuple[str, ...], list[str]] = {}  # for each main phrase, the words in between
     while len(drawn) < SETS:
