@@ -13,7 +13,18 @@ from probes.data.examples import Examples
 from probes.data.sentence import Sentence
 from probes.data.spans import borders, branching_spans
 from probes.decoders.constituency import chains
-from probes.figures.style import MUTED, RIGHT, WRONG, new_figure, shorten
+from probes.figures.style import (
+    COLUMN,
+    DARK,
+    MUTED,
+    PAGE,
+    RIGHT,
+    WRONG,
+    add_line_legend,
+    new_figure,
+    shorten,
+)
+from probes.figures.theme import NORMAL, SMALL
 from probes.geometry import hyperbolic
 from probes.geometry.ball import Ball
 from probes.methods.base import Probe
@@ -30,6 +41,8 @@ View = tuple[complex, float]  # the centre, and half the width
 _WHOLE: View = (0, 1)
 # A sentence that spans less than this share of the disk gets an enlarged view beside it.
 _ENLARGE_WITHIN = 0.6
+_WORD_LOOK: dict[str, Any] = {"color": RIGHT, "marker": "o", "markersize": 3, "linestyle": ""}
+_PHRASE_LOOK = _WORD_LOOK | {"color": WRONG, "marker": "s"}
 
 
 def disk_figures(
@@ -43,7 +56,9 @@ def disk_figures(
 
 @torch.no_grad()
 def disk(probe: DistanceProbe, examples: Examples, member: int) -> "Figure":
-    sentence, curvature = examples.split.sentences[member], probe.facts()["curvature"]
+    """One sentence's words and phrases where the probe places them, with the root at the centre."""
+    sentence = examples.split.sentences[member]
+    curvature = probe.facts()["curvature"]
     words = probe.positions(examples.batch(np.array([member])).vectors[0])
     if "brackets" in probe.blueprint.target.offers:
         positions, phrases, edges, root = _phrase_tree(probe, sentence, words)
@@ -51,19 +66,32 @@ def disk(probe: DistanceProbe, examples: Examples, member: int) -> "Figure":
         positions, phrases, root = words, [], sentence.heads.index(0)
         edges = [(head - 1, word) for word, head in enumerate(sentence.heads) if head]
     points = flatten(positions.double() * curvature**0.5, root)
-    low, high = (complex(end(points.real), end(points.imag)) for end in (min, max))
-    reach = 0.55 * max((high - low).real, (high - low).imag)
-    views = [_WHOLE, ((low + high) / 2, reach)] if 0 < reach < _ENLARGE_WITHIN else [_WHOLE]
-    figure = new_figure(1 + 5 * len(views), 6)
-    how = "" if words.shape[1] <= 2 else f"; angles are projected from rank {words.shape[1]}"
-    figure.suptitle(f"Gold tree, root at the centre (curvature -{curvature:.3g}{how})", fontsize=10)
-    for axes, view in zip(figure.subplots(1, len(views), squeeze=False)[0], views, strict=True):
+
+    views = _views(points)
+    figure = new_figure(PAGE if len(views) > 1 else 1.3 * COLUMN, 1.15 * COLUMN)
+    panels = figure.subplots(1, len(views), squeeze=False)[0]
+    for axes, view in zip(panels, views, strict=True):
         _draw(axes, points, edges, len(sentence), view)
-        if view == views[-1]:
-            _label(axes, points, sentence.words, phrases)
-        if view != _WHOLE:
-            axes.set_title(f"Enlarged {1 / reach:.1f} times")
+    _label(panels[-1], points, sentence.words, phrases)
+
+    rank = words.shape[1]
+    projected = f"; angles projected from rank {rank}" if rank > 2 else ""
+    panels[0].set_xlabel(f"curvature −{curvature:.3g}{projected}", fontsize=SMALL)
+    if len(views) > 1:
+        panels[1].set_xlabel(f"enlarged {1 / views[1][1]:.1f} times", fontsize=SMALL)
+    legend = {"gold tree": {"color": MUTED}, "word": _WORD_LOOK}
+    add_line_legend(figure, legend | ({"phrase": _PHRASE_LOOK} if phrases else {}))
     return figure
+
+
+def _views(points: np.ndarray) -> list[View]:
+    """The whole disk, and an enlarged part if the points fill little of it."""
+    low = complex(points.real.min(), points.imag.min())
+    high = complex(points.real.max(), points.imag.max())
+    reach = 0.55 * max((high - low).real, (high - low).imag)
+    if 0 < reach < _ENLARGE_WITHIN:
+        return [_WHOLE, ((low + high) / 2, reach)]
+    return [_WHOLE]
 
 
 def flatten(positions: Tensor, centre: int) -> np.ndarray:
@@ -74,7 +102,8 @@ def flatten(positions: Tensor, centre: int) -> np.ndarray:
     moved = hyperbolic.direction(positions[centre].expand_as(positions), positions)
     ball = hyperbolic.to_ball(moved).numpy()
     padded = np.pad(ball, ((0, 0), (0, 1)))  # so that rank 1 has a plane too
-    x, y = np.linalg.svd(padded, full_matrices=False)[2][:2] @ padded.T
+    _, _, directions = np.linalg.svd(padded, full_matrices=False)
+    x, y = directions[:2] @ padded.T
     return np.asarray(np.linalg.norm(ball, axis=1) * np.exp(1j * np.arctan2(y, x)))
 
 
@@ -87,6 +116,7 @@ def geodesic(start: complex, end: complex, steps: int = 60) -> np.ndarray:
 def _phrase_tree(
     probe: DistanceProbe, sentence: Sentence, words: Tensor
 ) -> tuple[Tensor, list[str], list[Edge], int]:
+    """The positions of the words and then the phrases, the phrases' labels, the edges, the root."""
     spans, labels = branching_spans(sentence), chains(sentence)
     nodes = [*((word, word + 1) for word in range(len(sentence))), *spans]
     edges = [
@@ -102,34 +132,38 @@ def _phrase_tree(
 def _draw(axes: "Axes", points: np.ndarray, edges: list[Edge], words: int, view: View) -> None:
     rim = np.exp(1j * np.linspace(0, 2 * np.pi, 200))
     if view == _WHOLE:
-        axes.fill(rim.real, rim.imag, facecolor="#F5F5F5", edgecolor="#333333", linewidth=1)
+        axes.fill(rim.real, rim.imag, facecolor="#F5F5F5", edgecolor=DARK, linewidth=0.8)
     for start, end in edges:
         path = geodesic(points[start], points[end])
         axes.plot(path.real, path.imag, color=MUTED, linewidth=1)
-    for nodes, colour, marker in ((points[:words], RIGHT, "o"), (points[words:], WRONG, "s")):
-        axes.plot(nodes.real, nodes.imag, marker, color=colour, markersize=4)
-    limits = view[0] + 1.15 * view[1] * np.array([-1 - 1j, 1 + 1j])
-    axes.set(xlim=limits.real, ylim=limits.imag, aspect="equal")
-    axes.axis("off")
+    axes.plot(points[:words].real, points[:words].imag, **_WORD_LOOK)
+    axes.plot(points[words:].real, points[words:].imag, **_PHRASE_LOOK)
+    centre, reach = view
+    limits = centre + 1.15 * reach * np.array([-1 - 1j, 1 + 1j])
+    axes.set(xlim=limits.real, ylim=limits.imag, aspect="equal", xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
 
 
 def _label(axes: "Axes", points: np.ndarray, words: tuple[str, ...], phrases: list[str]) -> None:
     """Each label takes the first place around its point that is clear of the earlier ones."""
-    unit = np.ptp(axes.get_xlim()) / 360  # about one typographic point
-    taken = [(point, 2 * unit) for point in points]
+    unit = np.ptp(axes.get_xlim()) / 220  # about one typographic point
+    taken = [(point, 2 * unit) for point in points]  # centres and half widths
     for index, (point, name) in enumerate(zip(points, (*words, *phrases), strict=True)):
-        size, colour = (9, "black") if index < len(words) else (7, WRONG)
-        half = 0.32 * size * len(shorten(name)) * unit
-        turns = np.exp(1j * (np.angle(point) + np.array([0, 1, -1, 2, -2, 3, -3, 4]) * np.pi / 4))
-        ring = (half + 5 * unit) * turns.real + 10j * unit * turns.imag
+        size, colour = (NORMAL, "black") if index < len(words) else (SMALL, WRONG)
+        half_width = 0.32 * size * len(shorten(name)) * unit
+        # Eight directions, starting away from the disk's centre, on three rings.
+        angles = np.angle(point) + np.array([0, 1, -1, 2, -2, 3, -3, 4]) * np.pi / 4
+        ring = (half_width + 5 * unit) * np.cos(angles) + 10j * unit * np.sin(angles)
         places = point + np.concatenate([ring, 1.8 * ring, 2.6 * ring])
-        clashes = sum(
-            (abs((places - other).real) < half + width) & (abs((places - other).imag) < 9 * unit)
-            for other, width in taken
-        )
+        clashes = np.zeros(len(places))
+        for other, other_half_width in taken:
+            gaps = places - other
+            clashes += (abs(gaps.real) < half_width + other_half_width) & (
+                abs(gaps.imag) < 9 * unit
+            )
         place = places[np.argmin(clashes)]
-        taken.append((place, half))
+        taken.append((place, half_width))
         leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.3, "shrinkA": 0}
-        where = (point.real, point.imag), (place.real, place.imag)
+        ends = (point.real, point.imag), (place.real, place.imag)
         style: dict[str, Any] = {"ha": "center", "va": "center", "size": size, "color": colour}
-        axes.annotate(shorten(name), *where, arrowprops=leader, **style)
+        axes.annotate(shorten(name), *ends, arrowprops=leader, **style)

@@ -22,6 +22,8 @@ _TEX_SIZES = {"word": r"\normalsize", "phrase": r"\small", "relation": r"\script
 
 @dataclass(frozen=True)
 class Label:
+    """A piece of text in a drawing."""
+
     text: str
     centre: Point
     style: Literal["word", "phrase", "relation"]
@@ -29,6 +31,8 @@ class Label:
 
 @dataclass
 class Drawing:
+    """The labels and lines of one tree. The words lie at y = 0."""
+
     width: float
     labels: list[Label]
     lines: list[list[Point]] = field(default_factory=list)
@@ -36,7 +40,9 @@ class Drawing:
 
     @property
     def height(self) -> float:
-        points = [label.centre for label in self.labels] + [p for a in self.arrows for p in a]
+        """The height of its highest point above the words."""
+        points = [label.centre for label in self.labels]
+        points += [point for arrow in self.arrows for point in arrow]
         return max(y for _, y in points)
 
 
@@ -46,7 +52,7 @@ def columns(text: str) -> int:
 
 
 def shown_relations(tree: Sentence) -> list[str]:
-    """A probe that predicts no labels calls every edge "dep", which is not worth showing."""
+    """Each word's relation, or blanks if the probe predicts none and so calls each dep."""
     labelled = bool(set(tree.relations) - {"dep", "root"})
     return [visible(name) if labelled or name == "root" else "" for name in tree.relations]
 
@@ -62,21 +68,28 @@ def arc_levels(heads: tuple[int, ...]) -> dict[int, int]:
 
 
 def lay_out(tree: Sentence) -> Drawing:
-    labels, edge = [], 0.0
+    """Place the words of a tree, and its arcs or phrases above them."""
+    labels, right_edge = [], 0.0
     for word in map(visible, tree.forms):
         width = max(6.0 * columns(word), 26.0) + _GAP
-        labels.append(Label(word, (edge + width / 2, 0), "word"))
-        edge += width
-    drawing = Drawing(edge, labels)
-    (_add_arcs if tree.heads else _add_phrases)(drawing, tree, [each.centre[0] for each in labels])
+        labels.append(Label(word, (right_edge + width / 2, 0), "word"))
+        right_edge += width
+    drawing = Drawing(right_edge, labels)
+    centres = [label.centre[0] for label in labels]
+    if tree.heads:
+        _add_arcs(drawing, tree, centres)
+    else:
+        _add_phrases(drawing, tree, centres)
     return drawing
 
 
 def _add_arcs(drawing: Drawing, tree: Sentence, centres: list[float]) -> None:
-    levels, foot = arc_levels(tree.heads), 8.0
+    levels = arc_levels(tree.heads)
+    root_level = max(levels.values(), default=0) + 1
+    foot = 8.0
     for word, (head, relation) in enumerate(zip(tree.heads, shown_relations(tree), strict=True)):
         end = centres[word]
-        top = foot + _ARC_STEP * levels.get(word, max(levels.values(), default=0) + 1)
+        top = foot + _ARC_STEP * levels.get(word, root_level)
         if head:
             start = centres[head - 1] + (5 if word >= head else -5)  # clear of the head's own arrow
             drawing.arrows.append([(start, foot), (start, top), (end, top), (end, foot)])
@@ -92,17 +105,21 @@ def _add_phrases(drawing: Drawing, tree: Sentence, centres: list[float]) -> None
     tops = [(x, 0.0) for x in centres]
     for label, start, end in reversed(tree.brackets):
         children = list(dict.fromkeys(tops[start:end]))
-        x, y = (children[0][0] + children[-1][0]) / 2, max(y for _, y in children) + _PHRASE_STEP
+        x = (children[0][0] + children[-1][0]) / 2
+        y = max(child_y for _, child_y in children) + _PHRASE_STEP
         drawing.labels.append(Label(visible(label), (x, y), "phrase"))
         bar = y - _PHRASE_STEP / 2
         drawing.lines.append([(x, y - 7), (x, bar)])
-        drawing.lines += [[(x, bar), (cx, bar), (cx, cy + 7)] for cx, cy in children]
+        for child_x, child_y in children:
+            drawing.lines.append([(x, bar), (child_x, bar), (child_x, child_y + 7)])
         tops[start:end] = [(x, y)] * (end - start)
 
 
 def svg(trees: Sequence[Sentence]) -> str:
     """One picture, with the trees one below another."""
-    drawings, parts, baseline = list(map(lay_out, trees)), [], 0.0
+    drawings = [lay_out(tree) for tree in trees]
+    parts = []
+    baseline = 0.0
     for drawing in drawings:
         baseline += drawing.height + _MARGIN
         parts.append(f'<g transform="translate({_MARGIN / 2:g} {baseline:g})">')
@@ -112,7 +129,8 @@ def svg(trees: Sequence[Sentence]) -> str:
             tip = [(x, y - 1), (x - 2.2, y + 4), (x + 2.2, y + 4)]
             parts.append(f'<polygon points="{_svg_points(tip)}" fill="#444"/>')
         for label in drawing.labels:
-            (x, y), size = label.centre, FONT_SIZES[label.style]
+            x, y = label.centre
+            size = FONT_SIZES[label.style]
             place = f'x="{x:.1f}" y="{size / 3 - y:.1f}" font-size="{size:g}"'
             parts.append(
                 f'<text {place} fill="{_COLOURS[label.style]}">{escape(label.text)}</text>'
@@ -139,9 +157,11 @@ def tikz(tree: Sentence) -> str:
     parts = [r"\begin{tikzpicture}[x=1pt, y=1pt, every node/.style={anchor=base, inner sep=0}]"]
     for style, lines in (("", drawing.lines), ("[-stealth, rounded corners=2pt]", drawing.arrows)):
         for line in lines:
-            parts.append(rf"  \draw{style} {' -- '.join(f'({x:.1f},{y:.1f})' for x, y in line)};")
+            path = " -- ".join(f"({x:.1f},{y:.1f})" for x, y in line)
+            parts.append(rf"  \draw{style} {path};")
     for label in drawing.labels:
-        (x, y), font = label.centre, _TEX_SIZES[label.style]
+        x, y = label.centre
+        font = _TEX_SIZES[label.style]
         place = f"({x:.1f},{y - FONT_SIZES[label.style] / 3:.1f})"
         parts.append(rf"  \node[font={font}] at {place} {{{latex_text(label.text)}}};")
     return "\n".join([*parts, "\\end{tikzpicture}\n"])

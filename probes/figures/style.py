@@ -1,17 +1,16 @@
-"""One look for all figures, in which a user's words are only ever text."""
+"""Making, captioning and saving figures, and fitting a user's text into them."""
 
 import io
 import logging
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from probes.core.errors import printable
+from probes.figures.theme import COLOURS, font_families, styled
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,16 +18,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Okabe and Ito's colours, which readers with colour blindness can tell apart, and two more.
-COLOURS = (
-    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255"),
-    *("#999933", "#7F7F7F"),
-)
 RIGHT, WRONG, MUTED = COLOURS[0], COLOURS[1], "#A0A0A0"
+WRONG_LABEL, DARK = "#A03C8F", "#333333"
 MARKERS = "os^DvPX<>ph*"
-COLUMN = 3.3  # inches: one column of a two-column paper
+COLUMN, PAGE = 3.3, 6.9  # inches: one column of a two-column paper, and both
 _CAPTION_POINTS = 7.5
-_FALLBACK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei")
+_PRINT_DPI = 300
 
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
@@ -43,35 +38,6 @@ _ESCAPES = str.maketrans(
         **{character: f"{{{character}}}" for character in "[]*`"},
     }
 )
-
-
-@cache
-def _style() -> dict[Any, Any]:
-    from cycler import cycler
-    from matplotlib.font_manager import fontManager
-
-    installed = set(fontManager.get_font_names())
-    return {
-        "text.parse_math": False,
-        "text.usetex": False,
-        "font.family": ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)],
-        "font.size": 9,
-        "axes.titlesize": 10,
-        "axes.axisbelow": True,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.prop_cycle": cycler(color=COLOURS),
-        "legend.frameon": False,
-        "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-        "svg.fonttype": "none",
-        "savefig.dpi": 300,
-    }
-
-
-def styled() -> AbstractContextManager[None]:
-    import matplotlib
-
-    return matplotlib.rc_context(_style())
 
 
 def new_figure(width: float, height: float) -> "Figure":
@@ -105,8 +71,9 @@ def render(
         figure = drawn(draw, caption)
         for suffix in formats:
             buffer = io.BytesIO()
-            fast: Any = {"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {}
-            figure.savefig(buffer, format=suffix, dpi=dpi, **fast)
+            # Light compression is much faster, and the files are hardly larger.
+            options: Any = {"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {}
+            figure.savefig(buffer, format=suffix, dpi=dpi, **options)
             images[suffix] = buffer.getvalue()
     if any("missing from font" in str(warning.message) for warning in caught):
         from matplotlib import get_cachedir
@@ -119,28 +86,48 @@ def render(
     return images
 
 
+def figure_files(name: str, draw: Callable[[], "Figure"], caption: str = "") -> dict[str, bytes]:
+    """A figure of a run as PNG and PDF, by their paths in the run folder."""
+    images = render(draw, ("png", "pdf"), caption, _PRINT_DPI)
+    return {f"figures/{name}.{suffix}": image for suffix, image in images.items()}
+
+
+def add_line_legend(figure: "Figure", looks: Mapping[str, Mapping[str, Any]]) -> None:
+    """Add a row of named lines above a figure. Each look holds keywords of `Line2D`."""
+    from matplotlib.lines import Line2D
+
+    handles = [Line2D([], [], linewidth=1, **look) for look in looks.values()]
+    figure.legend(handles, looks, loc="outside upper left", ncols=len(looks), columnspacing=1.2)
+
+
 def text_width(text: str, points: float) -> float:
-    """In inches, of the longest line."""
+    """The width in inches of the longest line of a text."""
     from matplotlib.backends.backend_agg import RendererAgg
     from matplotlib.font_manager import FontProperties
 
-    font, dpi = FontProperties(family=_style()["font.family"], size=points), 300
-    measure = RendererAgg(1, 1, dpi).get_text_width_height_descent
-    return float(max(measure(line, font, False)[0] for line in text.split("\n"))) / dpi
+    font = FontProperties(family=font_families(), size=points)
+    measure = RendererAgg(1, 1, _PRINT_DPI).get_text_width_height_descent
+    pixels = max(measure(line, font, False)[0] for line in text.split("\n"))
+    return float(pixels) / _PRINT_DPI
 
 
 def text_height(text: str, points: float) -> float:
+    """The height in inches of all the lines of a text."""
     return (text.count("\n") + 1) * 1.25 * points / 72
 
 
 def wrap(text: str, inches: float, points: float) -> str:
     """All of the text, in lines that fit. Matplotlib's own wrapping reads $...$ as maths."""
-    lines = text = printable(text)
-    most = len(text)
-    while most > 1 and (width := text_width(lines, points)) > inches:
-        most = max(1, min(most - 1, int(most * inches / width) + 2))
-        lines = textwrap.fill(text, most)
-    return lines
+    text = printable(text)
+    wrapped, line_length = text, len(text)
+    while line_length > 1:
+        width = text_width(wrapped, points)
+        if width <= inches:
+            break
+        estimate = int(line_length * inches / width) + 2
+        line_length = max(1, min(line_length - 1, estimate))
+        wrapped = textwrap.fill(text, line_length)
+    return wrapped
 
 
 def shorten(word: str, most: int = 24) -> str:
@@ -150,15 +137,17 @@ def shorten(word: str, most: int = 24) -> str:
 
 
 def latex_text(text: str) -> str:
+    """Text that LaTeX prints as it is. The second pass breaks up runs of three hyphens."""
     return printable(text).translate(_ESCAPES).replace("--", "-{}-").replace("--", "-{}-")
 
 
 def plain_log_ticks(axes: Any, low: float, high: float) -> None:
-    """Matplotlib's own labels for a log axis are mathtext, which these figures turn off."""
+    """Label a log x axis in plain text. Matplotlib's labels are maths, which is turned off."""
     decades = np.log10(high / low)
     factors = (1,) if decades > 3 else (1, 2, 5) if decades > 0.8 else (1, 2, 3, 5, 7)
     powers = range(int(np.floor(np.log10(low))), int(np.log10(high)) + 1)
-    ticks = [tick for p in powers for f in factors if low <= (tick := f * 10.0**p) <= high]
+    candidates = [factor * 10.0**power for power in powers for factor in factors]
+    ticks = [tick for tick in candidates if low <= tick <= high]
     axes.set_xticks(ticks, list(map(format_amount, ticks)))
     axes.set_xticks([], minor=True)
 

@@ -1,26 +1,28 @@
-"""A figure that can be handed to a user. Importing this imports matplotlib."""
+"""A figure that keeps our style after it is handed to a user. Importing this imports matplotlib."""
 
 import io
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from probes.figures.style import styled
+from probes.figures.theme import styled
 
 
 class StyledFigure(Figure):
-    """Matplotlib makes ticks and embeds fonts only when it draws, from the settings of the time."""
+    """Applies our settings whenever it is drawn, which is when ticks and fonts are chosen."""
 
     def draw(self, renderer: Any) -> None:
+        """Draw the figure under our settings."""
         with styled():
             super().draw(renderer)
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
+        """Save the figure under our settings."""
         with styled():
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
-        """A notebook shows it even if pyplot was never imported."""
+        """Let a notebook show the figure even if pyplot was never imported."""
         image = io.BytesIO()
         self.savefig(image, format="png", dpi=150)
         return image.getvalue()

@@ -11,7 +11,9 @@ _BOXES = " │││─┘┐┤─└┌├─┴┬┼"  # indexed by the side
 
 
 def text(tree: Sentence) -> str:
-    return "".join(f"{line.rstrip()}\n" for line in (_arcs if tree.heads else _phrases)(tree))
+    """A dependency or constituency tree as lines for a terminal."""
+    lines = _arcs(tree) if tree.heads else _phrases(tree)
+    return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
 def _arcs(tree: Sentence) -> list[str]:
@@ -36,7 +38,8 @@ def _arcs(tree: Sentence) -> list[str]:
         "".join(_BOXES[cell] for cell in row) + (">" if head else "─")
         for row, head in zip(cells, tree.heads, strict=True)
     ]
-    return [*map(" ".join, zip(arcs, _padded(words), _padded(relations), heads, strict=True))]
+    rows = zip(arcs, _padded(words), _padded(relations), heads, strict=True)
+    return [" ".join(row) for row in rows]
 
 
 def _levels(heads: tuple[int, ...]) -> dict[int, int]:
@@ -51,7 +54,8 @@ def _levels(heads: tuple[int, ...]) -> dict[int, int]:
     skyline = [0] * len(heads)
     for word in reversed(order[1:]):
         left, right = sorted((word, heads[word] - 1))
-        levels[word] = max([*skyline[left:right], *(levels[d] for d in dependents[word])]) + 1
+        inner = skyline[left:right] + [levels[dependent] for dependent in dependents[word]]
+        levels[word] = max(inner) + 1
         skyline[left:right] = [levels[word]] * (right - left)
     return levels
 
@@ -72,7 +76,8 @@ def _phrases(tree: Sentence) -> list[str]:
         for label, end in (*opening[word], (form, word + 1)):
             branch = margin = ""
             if above:
-                last, inherited = end == above[-1][0], above[-1][1]
+                parent_end, inherited = above[-1]
+                last = end == parent_end
                 branch = inherited + ("└─ " if last else "├─ ")
                 margin = inherited + ("   " if last else "│  ")
             lines.append(branch + visible(label))

@@ -100,9 +100,9 @@ class PhonemeScorer(PairScorer):
         vowels = np.array(items.groups)[items.categories[members]] == "vowel"
         figures: Figures = {}
         if len(set(labels[vowels])) > 1:
-            figures["vowel_space"] = partial(phone_space, points[vowels], labels[vowels], "Vowels")
+            figures["vowel_space"] = partial(phone_space, points[vowels], labels[vowels])
         if not vowels.all():
-            figures["phone_space"] = partial(phone_space, points, labels, "All phones")
+            figures["phone_space"] = partial(phone_space, points, labels)
         return figures
 
 
