@@ -1,0 +1,1 @@
+"""`probes explore`: one web page that shows the trees of a run or a sweep."""

@@ -1,0 +1,144 @@
+"""Which runs the explorer shows: one probe at each of its layers, and their scores."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from probes.core.errors import ProbesError, suggest
+from probes.metrics.names import display_name
+from probes.report.comparison import applies, control_of
+from probes.report.options import Options
+from probes.report.runs import Run, find_runs, group_by, same_except
+from probes.report.selection import select
+
+log = logging.getLogger(__name__)
+
+# The scores that the layer curve offers. A run is ranked by the first one that it has.
+METRICS = ("tree_las", "tree_uas", "las", "uuas", "arrival_acc", "labelled_f1", "parseval_f1")
+# Baselines that a run scores itself, as the prefix of a metric, and their names.
+_OWN_BASELINES = {"right_branching": "right-branching", "chain": "word order"}
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Runs that differ only in their layer, in its order, and the controls that go with them."""
+
+    runs: Sequence[Run]
+    controls: Sequence[Run]
+    split: str
+    others: int  # how many other probes, models, ranks or seeds the folder holds
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those of `METRICS` that these runs have."""
+        return _metrics(self.runs[0], self.split)
+
+    @property
+    def best(self) -> Run:
+        """The run that scores highest on dev, or on the shown split if there is no dev."""
+        split = "dev" if "dev" in self.runs[0].splits else self.split
+        return max(self.runs, key=lambda run: run.metric(f"{split}/{self.metrics[0]}") or 0)
+
+    def curve(self, metric: str) -> dict[str, Any]:
+        """One metric at each layer, in percent, with its 95% interval and its baselines."""
+        key = f"{self.split}/{metric}"
+        intervals = [run.results.intervals.get(key) or (None, None) for run in self.runs]
+        baselines = self._baselines(metric)
+        return {
+            "metric": metric,
+            "name": display_name(metric),
+            "scores": [_percent(run.metric(key)) for run in self.runs],
+            "low": [_percent(low) for low, _ in intervals],
+            "high": [_percent(high) for _, high in intervals],
+            "baselines": [line for line in baselines if set(line["scores"]) != {None}],
+        }
+
+    def _baselines(self, metric: str) -> list[dict[str, Any]]:
+        """A baseline is `level` if it does not depend on the layer."""
+        lines = []
+        for prefix, name in _OWN_BASELINES.items():
+            score = _percent(self.runs[0].metric(f"{self.split}/{prefix}_{metric}"))
+            lines.append({"name": name, "scores": [score] * len(self.runs), "level": True})
+        for name, controls in group_by(self.controls, lambda run: run["control"]).items():
+            by_layer = {run["layer"]: run.metric(f"{self.split}/{metric}") for run in controls}
+            level = not applies(controls[0], "layer")
+            layers = [controls[0]["layer"] if level else run["layer"] for run in self.runs]
+            scores = [_percent(by_layer.get(layer)) for layer in layers]
+            lines.append({"name": f"{name} baseline", "scores": scores, "level": level})
+        return lines
+
+
+def find_layers(folder: Path, split: str | None, conditions: Sequence[str]) -> Layers:
+    """The runs to show from a run folder or a sweep, among those that meet `conditions`.
+
+    Of several probes, it takes the one with the most layers, then the lowest seed, then the best
+    dev score. Controls are shown as trees only if there is nothing else.
+    """
+    found, problems = find_runs(folder)
+    for problem in problems:
+        log.warning("%s", problem)
+    chosen = select(found, Options.parse({"runs": list(conditions)}), folder)
+    with_trees = [run for run in chosen if tree_splits(run)]
+    if not with_trees:
+        raise ProbesError(
+            f"{folder}: no run here predicts trees. Name a run or a sweep of a probe such as "
+            "offset, polar, structural or euclidean."
+        )
+    splits = list(dict.fromkeys(name for run in with_trees for name in tree_splits(run)))
+    if split is None:
+        split = "dev" if "dev" in splits else splits[0]
+    if split not in splits:
+        raise ProbesError(f"{folder} has no trees for --split {split}. {suggest(split, splits)}")
+
+    runs = [run for run in with_trees if split in tree_splits(run)]
+    plain = [run for run in runs if run["control"] == "none"] or runs
+    candidates = []
+    for alike in group_by(plain, lambda run: same_except(run, "layer", "precision")).values():
+        by_layer = {run["layer"]: run for run in alike}
+        ordered = [by_layer[layer] for layer in sorted(by_layer)]
+        controls = [run for run in found if _is_baseline(run, ordered[0])]
+        candidates.append(Layers(ordered, controls, split, others=0))
+    shown = max(candidates, key=_preference)
+    return Layers(shown.runs, shown.controls, split, others=len(candidates) - 1)
+
+
+def predictions_file(run: Run, split: str) -> str | None:
+    """Where in its folder a run keeps the trees that it predicted for a split."""
+    names = (f"predictions/{split}.conllu", f"predictions/{split}.ptb")
+    return next((name for name in names if name in run.results.files), None)
+
+
+def tree_splits(run: Run) -> list[str]:
+    """The splits of its dataset for which a run holds scored trees."""
+    if run.results.analysis:
+        return []
+    return [split for split in run.splits if predictions_file(run, split) and _metrics(run, split)]
+
+
+def _metrics(run: Run, split: str) -> list[str]:
+    return [metric for metric in METRICS if run.metric(f"{split}/{metric}") is not None]
+
+
+def _preference(layers: Layers) -> tuple[float, ...]:
+    best, metric = layers.best, layers.metrics[0]
+    score = best.metric(f"dev/{metric}") or 0
+    return len(layers.runs), -best["seed"], -METRICS.index(metric), score
+
+
+def _is_baseline(control: Run, run: Run) -> bool:
+    """Whether `control` was scored against the same trees, with the settings that bear on it."""
+    if control["control"] in ("none", run["control"]) or control_of(control).own_gold:
+        return False
+    if control_of(run).own_gold or control.results.data.corpus != run.results.data.corpus:
+        return False
+    free = {"layer", "control", "precision", "decoder"}
+    free |= {
+        key for key in ("model", "probe", "rank", "seed", "recipe") if not applies(control, key)
+    }
+    return same_except(control, *free) == same_except(run, *free)
+
+
+def _percent(share: float | None) -> float | None:
+    return None if share is None else round(100 * share, 3)

@@ -1,0 +1,84 @@
+// What `probes explore` wrote into the page. build.py describes both structures.
+
+export const overview = JSON.parse(document.getElementById("overview").textContent);
+
+/** predictions[layer index][sentence index] */
+export const predictions = await unpack(document.getElementById("predictions").textContent);
+
+/** Words count from 1. These two heads are not words. */
+export const ROOT = 0;
+export const LATER = -1;
+
+/** The verdict on an arc or a phrase, as in verdicts.py. */
+export const RIGHT = "r";
+export const WRONG_HEAD = "h";
+export const WRONG_LABEL = "l";
+export const UNSCORED = "-";
+export const NO_GOLD = "?";
+
+function unpack(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) {
+    bytes[index] = text.charCodeAt(index);
+  }
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+/** The distance between two words. Only the lower triangle is stored, in tenths. */
+export function distance(triangle, word, other) {
+  if (word === other) return 0;
+  const row = Math.max(word, other) - 1;
+  const column = Math.min(word, other) - 1;
+  return triangle[(row * (row - 1)) / 2 + column] / 10;
+}
+
+/** A history lists [step, value] for each step at which the value changed. */
+function valueAt(history, step) {
+  return history.findLast(([from]) => from <= step)[1];
+}
+
+/** A word's likeliest heads after `step` words, likeliest first. */
+export function headChoices(prediction, word, step) {
+  const choices = valueAt(prediction.heads[word - 1], step);
+  return choices.map(([head, label, percent]) => ({ head, label, percent }));
+}
+
+/** The gold tree and the predicted one after `step` words, each item with its verdict. */
+export function trees(sentence, prediction, step) {
+  const gold = items(sentence.gold ?? [], prediction.goldVerdicts);
+  if (step === sentence.words.length) {
+    return { gold, predicted: items(prediction.tree, prediction.verdicts) };
+  }
+  const predicted = prediction.steps.slice(0, step).map((history, index) => {
+    const [head, label] = valueAt(history, step);
+    const arc = { word: index + 1, head, label };
+    return { ...arc, verdict: partialVerdict(arc, gold[index], step) };
+  });
+  const goldSoFar = gold.map((arc, index) => ({
+    ...arc,
+    verdict: predicted[index]?.verdict ?? UNSCORED,
+  }));
+  return { gold: goldSoFar, predicted };
+}
+
+function items(tree, verdicts) {
+  return tree.map((item, index) => {
+    const verdict = verdicts[index];
+    if (overview.phrases) {
+      const [first, last, label] = item;
+      return { first, last, label, verdict };
+    }
+    const [head, label] = item;
+    return { word: index + 1, head, label, verdict };
+  });
+}
+
+/** Until a word's gold head has been read, the right choice is "a later word". */
+function partialVerdict(arc, goldArc, step) {
+  if (!goldArc) return NO_GOLD;
+  if (goldArc.verdict === UNSCORED) return UNSCORED;
+  if (arc.head !== (goldArc.head > step ? LATER : goldArc.head)) return WRONG_HEAD;
+  return arc.label === goldArc.label ? RIGHT : WRONG_LABEL;
+}

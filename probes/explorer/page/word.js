@@ -1,0 +1,98 @@
+// The panel about one word: its head probabilities, or its distances to the other words.
+
+import { distance, headChoices, LATER, overview, ROOT } from "data.js";
+import { BLUE, byId, html, svg } from "elements.js";
+import { VERDICT_NAMES } from "legend.js";
+
+const MOST_ROWS = 7;
+const BAR_WIDTH = 56;
+
+/** Fill the panel. Gives a Map from words to the {strength, text} that the tree shows on them. */
+export function showWord(view, word) {
+  const { prediction, step } = view;
+  const panel = byId("word");
+  const shades = new Map();
+  const topic = prediction.heads ? "Head probabilities" : "Distances";
+  const hasNumbers = prediction.heads || prediction.distances;
+  if (!word) {
+    const invitation = "Point at a word, or click it to keep it here.";
+    const title = html("h2", {}, hasNumbers ? topic : "Words");
+    panel.replaceChildren(title, html("p", {}, invitation));
+    return shades;
+  }
+
+  const title = html("h2", {}, hasNumbers ? `${topic} for ` : "", nameOf(view, word));
+  panel.replaceChildren(title, ...describeArcs(view, word));
+  if (word > step) {
+    panel.append(html("p", {}, "This word has not been read yet."));
+  } else if (prediction.heads) {
+    panel.append(headTable(view, word, shades));
+  } else if (prediction.distances) {
+    panel.append(distanceTable(view, word, shades));
+  } else {
+    panel.append(html("p", {}, "The page holds no distances or probabilities for this sentence."));
+  }
+  return shades;
+}
+
+function nameOf({ sentence }, word) {
+  if (word === ROOT) return html("i", {}, "the root");
+  if (word === LATER) return html("i", {}, "a later word");
+  const form = html("bdi", {}, sentence.words[word - 1]);
+  return html("span", {}, form, html("small", {}, ` ${word}`));
+}
+
+function describeArcs(view, word) {
+  if (overview.phrases) return [];
+  const line = html("p", {});
+  const describe = (arc) => [nameOf(view, arc.head), arc.label ? ` (${arc.label})` : ""];
+  const gold = view.gold[word - 1];
+  const predicted = view.predicted[word - 1];
+  if (gold) line.append("Gold head: ", ...describe(gold), ". ");
+  if (predicted && overview.directed) {
+    const verdict = VERDICT_NAMES[predicted.verdict];
+    line.append("Predicted: ", ...describe(predicted), verdict ? `, ${verdict}.` : ".");
+  }
+  return [line];
+}
+
+function headTable(view, word, shades) {
+  const goldHead = view.gold[word - 1]?.head;
+  const rightHead = goldHead > view.step ? LATER : goldHead;
+  const rows = headChoices(view.prediction, word, view.step).map(({ head, label, percent }) => {
+    shades.set(head, { strength: percent / 100, text: `${percent}%` });
+    const name = [nameOf(view, head), head === rightHead ? html("small", {}, " · gold") : ""];
+    return [name, [bar(percent / 100), `${percent}%`], [label]];
+  });
+  return table(["Head", "Probability", "Likeliest relation"], rows);
+}
+
+function distanceTable(view, word, shades) {
+  const words = view.sentence.words.map((_, index) => index + 1);
+  const others = words
+    .filter((other) => other !== word)
+    .map((other) => ({ other, value: distance(view.prediction.distances, word, other) }))
+    .sort((a, b) => a.value - b.value);
+  const furthest = others.at(-1)?.value || 1;
+  const rows = others.map(({ other, value }) => {
+    shades.set(other, { strength: (1 - value / furthest) ** 2, text: value.toFixed(1) });
+    const gold = view.sentence.goldDistances;
+    const inGold = gold ? distance(gold, word, other) : "";
+    return [[nameOf(view, other)], [bar(value / furthest), value.toFixed(1)], [inGold]];
+  });
+  return table(["Nearest words", "Predicted", view.sentence.gold ? "Gold" : ""], rows);
+}
+
+function bar(share) {
+  const track = svg("rect", { width: BAR_WIDTH, height: 8, rx: 2, fill: "#eceff2" });
+  const filled = svg("rect", { width: BAR_WIDTH * share, height: 8, rx: 2, fill: BLUE });
+  return svg("svg", { width: BAR_WIDTH, height: 8, "aria-hidden": true }, track, filled);
+}
+
+function table(header, rows) {
+  const head = html("tr", {}, ...header.map((name) => html("th", {}, name)));
+  const body = rows
+    .slice(0, MOST_ROWS)
+    .map((cells) => html("tr", {}, ...cells.map((cell) => html("td", {}, ...cell))));
+  return html("table", {}, html("thead", {}, head), html("tbody", {}, ...body));
+}
