@@ -251,11 +251,11 @@ def _matrix_pair(
 ) -> "Figure":
     """Two named heat maps with one colour bar. `scale` holds keywords of `imshow`."""
     size = max(1, len(labels) / 20)  # so that the labels do not overlap
-    figure = new_figure(PAGE * size, 3.1 * size)
+    figure = new_figure(PAGE * size, 3.2 * size)
     panels = figure.subplots(1, 2)
     ticks = [shorten(label) for label in labels]
     for axes, (name, matrix) in zip(panels, matrices.items(), strict=True):
-        image = axes.imshow(matrix, interpolation="none", **scale)
+        image = axes.imshow(matrix, interpolation="none", aspect="auto", **scale)
         axes.set_xticks(range(len(ticks)), ticks, rotation=90)
         axes.set_yticks(range(len(ticks)), ticks)
         axes.set_title(name, loc="left")

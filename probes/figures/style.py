@@ -75,6 +75,7 @@ def render(
             options: Any = {"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {}
             figure.savefig(buffer, format=suffix, dpi=dpi, **options)
             images[suffix] = buffer.getvalue()
+            figure.set_layout_engine("none")  # laying out is slow, and once serves all formats
     if any("missing from font" in str(warning.message) for warning in caught):
         from matplotlib import get_cachedir
 
