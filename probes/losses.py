@@ -1,4 +1,7 @@
-"""Losses, and relation types as directions. A loss over sentences is summed, so all weigh alike."""
+"""Loss functions, and the mean edge vector of each relation type.
+
+Each sentence's loss is normalised by its length and then summed, so that all sentences weigh alike.
+"""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -11,6 +14,7 @@ Error = Literal["absolute", "squared"]
 
 
 def _errors(predicted: Tensor, gold: Tensor, error: Error) -> Tensor:
+    """The absolute or squared error of each entry, which is 0 where the gold is unknown."""
     difference = predicted - gold
     if gold.is_floating_point():  # NaN stands for unknown
         difference = difference.masked_fill(gold.isnan(), 0)
@@ -19,13 +23,15 @@ def _errors(predicted: Tensor, gold: Tensor, error: Error) -> Tensor:
 
 def distance_loss(predicted: Tensor, gold: Tensor, mask: Tensor, error: Error) -> Tensor:
     """Sum over sentences of sum_ij error / n^2; (batch, n, n) twice and (batch, n) -> ()."""
-    weights = mask / mask.sum(1, keepdim=True)
-    return (_errors(predicted, gold, error) * (weights[:, :, None] * weights[:, None, :])).sum()
+    word_weights = mask / mask.sum(1, keepdim=True)
+    pair_weights = word_weights[:, :, None] * word_weights[:, None, :]
+    return (_errors(predicted, gold, error) * pair_weights).sum()
 
 
 def depth_loss(predicted: Tensor, gold: Tensor, mask: Tensor, error: Error) -> Tensor:
     """Sum over sentences of sum_i error / n; (batch, n) three times -> ()."""
-    return (_errors(predicted, gold, error) * (mask / mask.sum(1, keepdim=True))).sum()
+    word_weights = mask / mask.sum(1, keepdim=True)
+    return (_errors(predicted, gold, error) * word_weights).sum()
 
 
 def angular_loss(edges: Tensor, types: Tensor, type_count: int) -> Tensor:
@@ -47,20 +53,31 @@ def angular_loss(edges: Tensor, types: Tensor, type_count: int) -> Tensor:
 def gold_edges(
     points: Tensor, gold: dict[str, Tensor], slots: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """s = z_head - z_dependent and its type, for each typed edge: (edges, rank) and (edges,).
+    """The vector s = z_head - z_dependent and the type of each typed gold edge.
 
-    `types` and `parents` are (batch, n), or (batch, n, most heads) in a graph. `slots` is
-    `Batch.typed`; without it, finding the edges waits for the device.
+    Returns (edges, rank) and (edges,). `points` is (batch, n, rank). `gold["types"]` and
+    `gold["parents"]` are (batch, n), or (batch, n, most heads) in a graph, and type 0 marks no
+    edge. `slots` is `Batch.typed`, the edges' indices in the flattened types. Without it they are
+    found here, which makes the CPU wait for the GPU.
     """
-    types, size, flat = gold["types"].flatten(), points.shape[1], points.flatten(0, 1)
-    slots = types.nonzero()[:, 0] if slots is None else slots
-    dependents = slots // (len(types) // len(flat))
-    heads = dependents - dependents % size + gold["parents"].flatten()[slots]
-    return flat.index_select(0, heads) - flat.index_select(0, dependents), types[slots] - 1
+    length = points.shape[1]
+    words = points.flatten(0, 1)
+    types = gold["types"].flatten()
+    if slots is None:
+        slots = types.nonzero()[:, 0]
+    slots_per_word = len(types) // len(words)
+    dependents = slots // slots_per_word
+    sentence_starts = dependents - dependents % length
+    heads = sentence_starts + gold["parents"].flatten()[slots]
+    edges = words.index_select(0, heads) - words.index_select(0, dependents)
+    return edges, types[slots] - 1
 
 
 class Prototypes(nn.Module):
-    """The mean training edge of each type, and their weight alpha in the tree decoder."""
+    """The mean training edge V_c of each relation type, (types, rank).
+
+    `alpha` is the weight that the tree decoder gives to cos(s, V_c), against the distance.
+    """
 
     vectors: Tensor
     alpha: Tensor
@@ -71,9 +88,11 @@ class Prototypes(nn.Module):
         self.register_buffer("alpha", torch.ones(()))
 
     def fit(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
-        sums, counts = torch.zeros_like(self.vectors), torch.zeros_like(self.vectors[:, 0])
+        """Set each prototype to the mean of its type's edges, from `gold_edges` batches."""
+        sums = torch.zeros_like(self.vectors)
+        counts = torch.zeros_like(self.vectors[:, 0])
         for edges, types in batches:
-            # A product, because index_add_ on a GPU sums in no fixed order.
+            # Summed by a matrix product, because index_add_ on a GPU sums in no fixed order.
             one_hot = nn.functional.one_hot(types, len(counts)).to(edges.dtype)
             sums += one_hot.T @ edges
             counts += one_hot.sum(0)

@@ -1,7 +1,7 @@
 """Bottom-up decoders: merge two adjacent constituents until one is left.
 
-All work on a batch of sentences of one length, and give binary trees. A constituent is known by
-its first word.
+Each takes a batch of sentences of one length, and gives binary trees. A constituent is identified
+by the index of its first word.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from probes.data.spans import Span
 
 # A new node's distance to each other node, from those of its children a and b, and from d(a, b).
 Rule = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# A function of two arrays of points, taken pair by pair.
 Paired = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 RULES: dict[str, Rule] = {
@@ -22,49 +23,66 @@ RULES: dict[str, Rule] = {
     "average_minus_one": lambda a, b, _: (a + b) / 2 - 1,
     "nearest_minus_one": lambda a, b, _: np.minimum(a, b) - 1,
     "furthest_minus_one": lambda a, b, _: np.maximum(a, b) - 1,
-    # Exact when the distances are those of a tree. Points have `merge_midpoints`.
+    # Exact when the distances are those of a tree. For points, see `merge_midpoints`.
     "midpoint": lambda a, b, apart: np.maximum(a, b) - apart / 2,
 }
 
 
 class Nodes(Protocol):
+    """The constituents that are left in each sentence of a batch."""
+
     def costs(self, starts: np.ndarray) -> np.ndarray:
-        """The cost of merging each node with the next, (batch, m) -> (batch, m - 1)."""
+        """The cost of merging each node with the next, from their first words.
+
+        (batch, nodes) -> (batch, nodes - 1).
+        """
 
     def merge(self, left: np.ndarray, right: np.ndarray) -> None:
         """Put the merged node in the place of `left`; both are (batch,)."""
 
 
 def merge_closest(distances: np.ndarray, rule: str) -> list[list[Span]]:
-    """Sandstrom's decoder, from (batch, n, n)."""
+    """Merge the closest adjacent nodes first (Sandstrom 2023), from distances (batch, n, n).
+
+    `rule` is a key of `RULES`, which gives the new node's distances.
+    """
     return _merge_all(_Table(distances, RULES[rule]), *distances.shape[:2])
 
 
 def neighbour_joining(distances: np.ndarray) -> list[list[Span]]:
-    """Saitou and Nei's criterion among adjacent pairs, from (batch, n, n)."""
+    """Merge adjacent nodes by Saitou and Nei's criterion, from distances (batch, n, n)."""
     return _merge_all(_JoiningTable(distances), *distances.shape[:2])
 
 
 def merge_midpoints(points: np.ndarray, separation: Paired, midpoint: Paired) -> list[list[Span]]:
-    """Sandstrom's decoder with each new node at its children's midpoint, from (batch, n, rank)."""
+    """Like `merge_closest`, with each new node at its children's midpoint.
+
+    `points` is (batch, n, rank). `separation` and `midpoint` are those of their geometry.
+    """
     return _merge_all(_Points(points, separation, midpoint), *points.shape[:2])
 
 
 def _merge_all(nodes: Nodes, batch: int, size: int) -> list[list[Span]]:
-    rows, borders = np.arange(batch), np.tile(np.arange(size + 1), (batch, 1))
+    """Merge the cheapest adjacent pair size - 1 times, and return each sentence's spans."""
+    rows = np.arange(batch)
+    borders = np.tile(np.arange(size + 1), (batch, 1))  # where each node starts, and the last ends
     spans = np.zeros((batch, size - 1, 2), dtype=np.int64)
     for step in range(size - 1):
         pair = nodes.costs(borders[:, :-1]).argmin(1)
         left, right, end = (borders[rows, pair + offset] for offset in range(3))
         nodes.merge(left, right)
-        spans[:, step, 0], spans[:, step, 1] = left, end
+        spans[:, step, 0] = left
+        spans[:, step, 1] = end
         borders = borders[borders != right[:, None]].reshape(batch, -1)
     return [[(start, end) for start, end in tree] for tree in spans.tolist()]
 
 
 class _Table:
+    """Nodes with a table of their distances, which a rule updates after each merge."""
+
     def __init__(self, distances: np.ndarray, rule: Rule) -> None:
-        self.table, self.rule = distances.astype(float), rule
+        self.table = distances.astype(float)
+        self.rule = rule
         self.rows = np.arange(len(distances))
 
     def costs(self, starts: np.ndarray) -> np.ndarray:
@@ -78,17 +96,19 @@ class _Table:
 
 
 class _JoiningTable(_Table):
+    """Nodes with the neighbour-joining cost (nodes - 2) d(a, b) - sum d(a, .) - sum d(b, .)."""
+
     def __init__(self, distances: np.ndarray) -> None:
         super().__init__(distances, lambda a, b, apart: (a + b - apart) / 2)
-        self.sums = self.table.sum(2)  # over the nodes that are left
+        self.sums = self.table.sum(2)  # over the nodes that are left; NaN at a merged one
 
     def costs(self, starts: np.ndarray) -> np.ndarray:
         count = starts.shape[1]
-        if count == 3:  # the criterion ties, and English branches to the right
+        if count == 3:  # both pairs tie, so take the right one, as English usually would
             return np.tile([1.0, 0.0], (len(starts), 1))
         sums = self.sums[self.rows[:, None], starts]
         costs = np.asarray((count - 2) * super().costs(starts) - sums[:, :-1] - sums[:, 1:])
-        # Of four nodes the last pair always ties with the first, and rounding must not choose.
+        # With four nodes the last pair ties with the first. Drop it, or rounding would choose.
         return costs[:, :2] if count == 4 else costs
 
     def merge(self, left: np.ndarray, right: np.ndarray) -> None:
@@ -103,8 +123,12 @@ class _JoiningTable(_Table):
 
 
 class _Points:
+    """Nodes as points in a geometry, with each one's distance to the next."""
+
     def __init__(self, points: np.ndarray, separation: Paired, midpoint: Paired) -> None:
-        self.points, self.separation, self.midpoint = points.copy(), separation, midpoint
+        self.points = points.copy()
+        self.separation = separation
+        self.midpoint = midpoint
         self.rows = np.arange(len(points))
         self.to_next = separation(self.points[:, :-1], self.points[:, 1:])
         self.newest: np.ndarray | None = None

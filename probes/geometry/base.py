@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 
 class Geometry(nn.Module, ABC):
-    """Holds only what a geometry learns; its formulas are plain functions beside it.
+    """How distances between projected points are measured.
 
-    Fitting needs `distances` alone. The other methods serve the midpoint decoder, the merge loss
-    and the analyses. They work on positions, which `place` gives, and are flat unless overridden.
+    Fitting needs only `distances`. The other methods are used by the midpoint decoder, the merge
+    loss and the analyses. They take positions, as returned by `place`, and are Euclidean unless a
+    subclass overrides them.
     """
 
     curved: ClassVar[bool] = False
@@ -22,10 +23,14 @@ class Geometry(nn.Module, ABC):
 
     @abstractmethod
     def distances(self, points: Tensor) -> Tensor:
-        """What is fitted to the gold distance, (batch, n, rank) -> (batch, n, n)."""
+        """The values that are fitted to the gold distances, (batch, n, rank) -> (batch, n, n)."""
 
     def place(self, points: Tensor) -> Tensor:
-        """Positions: vectors whose direction and length are those of the way from the origin."""
+        """Map projected points to positions, (..., rank) -> (..., rank).
+
+        A position is in normal coordinates: its length is the point's distance from the origin, and
+        its direction is that of the geodesic from the origin to the point.
+        """
         return points
 
     def separation(self, first: Tensor, second: Tensor) -> Tensor:
@@ -44,9 +49,11 @@ class Geometry(nn.Module, ABC):
 def squared_distances(points: Tensor) -> Tensor:
     """|z_i - z_j|^2 from the Gram matrix, (batch, n, rank) -> (batch, n, n)."""
     gram = points @ points.mT
-    norms = gram.diagonal(dim1=-2, dim2=-1)
+    squared_norms = gram.diagonal(dim1=-2, dim2=-1)
+    norm_sums = squared_norms[..., :, None] + squared_norms[..., None, :]
+    distances = norm_sums.sub(gram, alpha=2)
     # Rounding can push the distance of near-identical points below zero.
-    return (norms[..., :, None] + norms[..., None, :]).sub(gram, alpha=2).clamp_min(0)
+    return distances.clamp_min(0)
 
 
 class Squared(Geometry):
@@ -55,6 +62,7 @@ class Squared(Geometry):
     squares = True
 
     def distances(self, points: Tensor) -> Tensor:
+        """|z_i - z_j|^2, (batch, n, rank) -> (batch, n, n)."""
         return squared_distances(points)
 
 
@@ -62,5 +70,6 @@ class Euclidean(Geometry):
     """Euclidean distance, not squared (Sandstrom 2023)."""
 
     def distances(self, points: Tensor) -> Tensor:
-        # The root has no finite slope at zero, where the clamp stops the gradient.
+        """|z_i - z_j|, (batch, n, rank) -> (batch, n, n)."""
+        # The square root's gradient is infinite at zero. The clamp makes it zero there.
         return squared_distances(points).clamp_min(1e-30).sqrt()
