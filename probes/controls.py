@@ -1,4 +1,4 @@
-"""The `control` group: each changes one part of an experiment, to show what a score owes to it.
+"""The `control` group: each changes one part of an experiment, to give a baseline.
 
 The report reads these classes, so they import torch only when they are used.
 """
@@ -23,35 +23,41 @@ if TYPE_CHECKING:
     from probes.methods.base import Blueprint, Method, Probe
     from probes.models.base import Encoder
 
+# The word to which a word attaches in the control task.
 FIRST, LAST, PREVIOUS = range(3)
-# As many as there are universal tags, Penn tags and universal relations, punctuation apart.
+# The control task has as many labels as the real tag sets, not counting punctuation.
 UPOS_TAGS, XPOS_TAGS, RELATIONS = 16, 38, 35
 
 NOTE = "Control task: the trees and tags are random, and fixed for each word type."
 
 
 class Control(Part):
+    """Base class of controls. A subclass replaces the corpus, the encoder or the probe."""
+
     group = "control"
     # False if it reads the same vectors whatever `layer` is; such a run is recorded as layer 0.
     uses_layer: ClassVar[bool] = True
     reads_model: ClassVar[bool] = True
-    # True if it is scored against other trees, and so is no baseline to put beside a real score.
+    # True if it replaces the gold trees, so that its score cannot be a baseline for a real score.
     own_gold: ClassVar[bool] = False
 
     def check(self, method: Method, target: Target) -> None:
-        """Refuse a probe or a target to which it does not apply."""
+        """Raise a ProbesError if this control does not apply to the probe or the target."""
 
     def corpus(self, corpus: Corpus, seed: int) -> Corpus:
+        """The corpus to train and score on. By default it is unchanged."""
         return corpus
 
     def encoder(self, encoder: Encoder, seed: int) -> Encoder:
+        """The encoder to read vectors from, given the model's."""
         return self.own_encoder() or encoder
 
     def own_encoder(self) -> Encoder | None:
-        """Vectors that owe nothing to the model, which is then not even looked up."""
+        """An encoder that needs no model, if the control has one. The model is then not loaded."""
         return None
 
     def probe(self, method: Method, blueprint: Blueprint) -> Probe:
+        """Build the probe. By default it is the method's usual one."""
         return method.build(blueprint)
 
 
@@ -66,6 +72,7 @@ class Linear(Control):
     reads_model = False
 
     def check(self, method: Method, target: Target) -> None:
+        """Refuse targets and probes that are not scored on trees within a sentence."""
         if not target.within_sentences or method.scorer(target) != target.kind:
             raise ProbesError(
                 f"control=linear predicts trees from word order, so it does not apply to "
@@ -73,6 +80,7 @@ class Linear(Control):
             )
 
     def probe(self, method: Method, blueprint: Blueprint) -> Probe:
+        """Build the fixed left-to-right chain, with the outputs that the method would give."""
         from probes.methods.baselines import Chain
 
         # Brackets are decoded from depths and distances together.
@@ -86,6 +94,7 @@ class Embeddings(Control):
     uses_layer = False
 
     def encoder(self, encoder: Encoder, seed: int) -> Encoder:
+        """Read the model's input embeddings in place of its layers."""
         from probes.models.embeddings import WordEmbeddings
 
         return WordEmbeddings(encoder)
@@ -97,6 +106,7 @@ class Decay(Control):
     uses_layer = False
 
     def encoder(self, encoder: Encoder, seed: int) -> Encoder:
+        """Read the model's input embeddings, averaged over nearby words."""
         from probes.models.embeddings import DecayedEmbeddings
 
         return DecayedEmbeddings(encoder)
@@ -108,6 +118,7 @@ class RandomProjection(Control):
     uses_layer = False
 
     def encoder(self, encoder: Encoder, seed: int) -> Encoder:
+        """Pass the model's input embeddings through a BiLSTM drawn from `seed`."""
         from probes.models.embeddings import ProjectedEmbeddings
 
         return ProjectedEmbeddings(encoder, seed)
@@ -117,6 +128,7 @@ class RandomInit(Control):
     """The same architecture with seeded random weights: what pretraining adds."""
 
     def encoder(self, encoder: Encoder, seed: int) -> Encoder:
+        """Replace the model's weights by random ones drawn from `seed`."""
         return encoder.randomised(seed)
 
 
@@ -126,6 +138,7 @@ class GoldTags(Control):
     uses_layer = False
 
     def check(self, method: Method, target: Target) -> None:
+        """Refuse targets whose pairs are drawn across sentences."""
         if not target.within_sentences:
             raise ProbesError(
                 f"control=gold_tags describes words in their sentences, so it does not apply to "
@@ -133,6 +146,7 @@ class GoldTags(Control):
             )
 
     def own_encoder(self) -> Encoder:
+        """Encode the gold tags and positions, with no model."""
         from probes.models.gold_tags import GoldTagEncoder
 
         return GoldTagEncoder()
@@ -144,6 +158,7 @@ class LogMel(Control):
     uses_layer = False
 
     def encoder(self, encoder: Encoder, seed: int) -> Encoder:
+        """Replace a speech model by the log-mel spectrum, with the same pooling."""
         from probes.models.frames import LogMelEncoder
         from probes.models.speech import SpeechEncoder
 
@@ -156,9 +171,10 @@ class LogMel(Control):
 
 
 class Shuffled(Control):
-    """Vectors dealt out at random among the items of each split: the score of chance."""
+    """Vectors assigned at random to the items of each split: the score of chance."""
 
     def check(self, method: Method, target: Target) -> None:
+        """Refuse targets that are structures within a sentence."""
         if target.within_sentences:
             raise ProbesError(
                 f"control=shuffled is for target=phonemes and target=wordnet, not {target.label}. "
@@ -166,33 +182,38 @@ class Shuffled(Control):
             )
 
     def corpus(self, corpus: Corpus, seed: int) -> Corpus:
-        """Moving the labels is the same as moving the vectors, and needs no new extraction."""
+        """Shuffle the labels, which equals shuffling the vectors and needs no new extraction."""
         splits = {name: _shuffled(split, seed) for name, split in corpus.splits.items()}
         return replace(corpus, splits=splits)
 
 
 def _shuffled(split: Split, seed: int) -> Split:
-    labels = [category for each in split.sentences for category in each.categories if category]
-    random, first = np.random.default_rng([seed, *split.name.encode()]), split.sentences[0]
-    if isinstance(first, Recording) and first.is_phones:  # each token is an item
-        dealt = iter(random.permutation(labels).tolist())
-    else:  # each synset is one, so its occurrences stay together
+    """The split with its labels permuted. Words that have no label stay so."""
+    labels = [label for sentence in split.sentences for label in sentence.categories if label]
+    random = np.random.default_rng([seed, *split.name.encode()])
+    first = split.sentences[0]
+    if isinstance(first, Recording) and first.is_phones:
+        # Each phone token is an item.
+        new_labels = iter(random.permutation(labels).tolist())
+    else:
+        # Each synset is an item, so all its occurrences get the same new label.
         names = sorted(set(labels))
         renamed = dict(zip(names, random.permutation(names).tolist(), strict=True))
-        dealt = (renamed[label] for label in labels)
-    sentences = [
-        replace(each, categories=tuple([c and next(dealt) for c in each.categories]))
-        for each in split.sentences
-    ]
+        new_labels = (renamed[label] for label in labels)
+    sentences = []
+    for sentence in split.sentences:
+        categories = [next(new_labels) if label else label for label in sentence.categories]
+        sentences.append(replace(sentence, categories=tuple(categories)))
     return Split(split.name, sentences)
 
 
 class ControlTask(Control):
-    """A task that can only be learnt by rote (after Hewitt and Liang 2019)."""
+    """Random trees and tags that a probe can only memorise (after Hewitt and Liang 2019)."""
 
     own_gold = True
 
     def check(self, method: Method, target: Target) -> None:
+        """Refuse probes that predict neither dependency trees nor tags."""
         trees = "relations" in target.offers and "graph" not in target.offers
         if not trees and method.needs() != {"tags"}:
             raise ProbesError(
@@ -201,11 +222,17 @@ class ControlTask(Control):
             )
 
     def corpus(self, corpus: Corpus, seed: int) -> Corpus:
-        # A feature's values come from the splits that an evaluation reads too.
-        scored = [s for name, s in corpus.splits.items() if name != "train"] or [
-            *corpus.splits.values()
-        ]
-        values = {c for s in scored for each in s.sentences for c in each.categories if "=" in c}
+        """Replace every sentence's tree and tags by those of the control task."""
+        # Take a feature's values from the held-out splits, because an evaluation reads only those
+        # and must find the same values.
+        held_out = [split for name, split in corpus.splits.items() if name != "train"]
+        values = {
+            category
+            for split in held_out or corpus.splits.values()
+            for sentence in split.sentences
+            for category in sentence.categories
+            if "=" in category
+        }
         splits = {
             name: Split(name, [scrambled(sentence, seed, values) for sentence in split.sentences])
             for name, split in corpus.splits.items()
@@ -214,51 +241,58 @@ class ControlTask(Control):
 
 
 def scrambled(sentence: Sentence, seed: int, values: Collection[str] = ()) -> Sentence:
-    """Punctuation keeps its tags, so that the same words are scored as in the real task.
+    """The sentence with random heads, relations and tags that depend only on each word's form.
 
-    A word that has the probed feature gets one of its `values`.
+    Punctuation keeps its tags, so that the same words are scored as in the real task. A word that
+    has the probed feature gets one of `values`.
     """
 
-    def value(form: str) -> str:
-        # The highest hash, so that few words change if a value is absent from other data.
+    def random_value(form: str) -> str:
+        # Take the highest hash, so that few words change if other data lacks one of the values.
         return max(values, key=lambda v: xxhash.xxh3_64_intdigest(f"{seed} {v} {form}".encode()))
 
     def draws(purpose: str, choices: int) -> list[int]:
-        # A hash, so that a word behaves the same in any split and with any limit.
+        # Hash the form, so that a word gets the same draw in any split and with any limit.
         keys = (f"{seed} {purpose} {form}".encode() for form in sentence.forms)
         return [xxhash.xxh3_64_intdigest(key) % choices for key in keys]
 
-    def tags(real: Sequence[str], kept: frozenset[str], choices: int) -> tuple[str, ...]:
+    def random_tags(real: Sequence[str], kept: frozenset[str], choices: int) -> tuple[str, ...]:
         pairs = zip(real, draws("tag", choices), strict=False)
         return tuple(tag if tag in kept or tag == "_" else f"T{draw}" for tag, draw in pairs)
 
     if values:
         pairs = zip(sentence.categories, sentence.forms, strict=True)
-        sentence = replace(sentence, categories=tuple(c and value(form) for c, form in pairs))
+        categories = tuple(random_value(form) if label else label for label, form in pairs)
+        sentence = replace(sentence, categories=categories)
     heads = control_tree(draws("head", 3)) if sentence.heads else ()
     attachments = zip(heads, draws("relation", RELATIONS), strict=False)
     return replace(
         sentence,
         heads=heads,
         relations=tuple(f"r{draw}" if head else "root" for head, draw in attachments),
-        upos=tags(sentence.upos, frozenset({"PUNCT"}), UPOS_TAGS),
-        xpos=tags(sentence.xpos, PTB_TAGS, XPOS_TAGS),
+        upos=random_tags(sentence.upos, frozenset({"PUNCT"}), UPOS_TAGS),
+        xpos=random_tags(sentence.xpos, PTB_TAGS, XPOS_TAGS),
     )
 
 
 def control_tree(behaviours: Sequence[int]) -> tuple[int, ...]:
-    """1-based heads, repaired into a tree by changing those of the first and last word alone.
+    """Turn each word's behaviour (FIRST, LAST or PREVIOUS) into the 1-based heads of a tree.
 
-    The root is the last word if the first word attaches to it, and otherwise the first. Only arcs
-    to the last word point forwards, so any cycle passes through it; it then attaches to the first.
+    Only the heads of the first and last words are changed to make it a tree. The root is the last
+    word if the first word attaches to it, and otherwise the first. Only arcs to the last word point
+    forwards, so any cycle passes through the last word, which is then attached to the first.
     """
     size = len(behaviours)
-    heads = [{FIRST: 1, LAST: size, PREVIOUS: word}[b] for word, b in enumerate(behaviours)]
+    heads = [
+        {FIRST: 1, LAST: size, PREVIOUS: index}[behaviour]
+        for index, behaviour in enumerate(behaviours)
+    ]
     if behaviours[0] == LAST:
         return (*heads[:-1], 0)
-    heads[0], word = 0, heads[-1]
-    while 1 < word < size:
-        word = heads[word - 1]
-    if word == size > 1:
+    heads[0] = 0
+    ancestor = heads[-1]
+    while 1 < ancestor < size:
+        ancestor = heads[ancestor - 1]
+    if size > 1 and ancestor == size:
         heads[-1] = 1
     return tuple(heads)

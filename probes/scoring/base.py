@@ -26,14 +26,14 @@ Outputs = dict[str, np.ndarray]
 
 CORRELATION_LENGTHS = range(5, 51)
 
-_NAMED = 5
+_LABELS_IN_NOTE = 5  # how many unseen labels a note lists
 
 
 @dataclass
 class Scored:
-    """All that is known about one split."""
+    """The scores of one split, with their counts, notes, files and figures."""
 
-    units: int
+    units: int  # how many units the bootstrap resamples
     metrics: dict[str, Statistic | float | None] = field(default_factory=dict)
     breakdowns: dict[str, Tally] = field(default_factory=dict)  # shown stratum by stratum
     counts: Counter[str] = field(default_factory=Counter)
@@ -44,7 +44,7 @@ class Scored:
     sentences: Sequence[int] | None = None  # the sentence of each unit, if that is something else
 
     def tally(self, metric: str) -> Tally:
-        """The tally of `metric`, begun on first use."""
+        """The tally of `metric`, created on first use."""
         if metric not in self.metrics:
             self.metrics[metric] = Tally(self.units)
         found = self.metrics[metric]
@@ -52,18 +52,23 @@ class Scored:
         return found
 
     def breakdown(self, name: str) -> Tally:
+        """The tally of the breakdown `name`, created on first use."""
         if name not in self.breakdowns:
             self.breakdowns[name] = Tally(self.units)
         return self.breakdowns[name]
 
 
 class Scorer(ABC):
-    """Scores are computed on the CPU in float64, so they do not depend on the hardware."""
+    """Decodes a probe's outputs and scores them against one kind of target.
+
+    Scores are computed on the CPU in float64, so they do not depend on the hardware.
+    """
 
     decoders: ClassVar[Sequence[str]] = ()
 
     def __init__(self, probe: Probe, punctuation: str, decoder: str | None = None) -> None:
-        self.probe, self.punctuation = probe, punctuation
+        self.probe = probe
+        self.punctuation = punctuation
         if decoder is not None and decoder not in self.decoders:
             hint = suggest(decoder, self.decoders) if self.decoders else "Leave it unset."
             raise ProbesError(
@@ -72,32 +77,46 @@ class Scorer(ABC):
         self.decoder = self.choose_decoder(decoder)
 
     def choose_decoder(self, wanted: str | None) -> str | None:
-        """The decoder to use. Refuses one that this probe cannot feed, before it is trained."""
+        """The decoder to use, given the one that the user asked for, if any.
+
+        Raises, before any training, if that decoder needs outputs that this probe does not predict.
+        """
         return wanted
 
     def conventions(self) -> dict[str, Any]:
-        """Settings under which the same metric name means something else."""
+        """The settings that change what a metric means, such as which words are scored."""
         return {"punctuation": self.punctuation}
 
     def tune(self, dev: Examples) -> None:  # noqa: B027
         """Choose thresholds on dev, and keep them in the probe's buffers."""
 
     @abstractmethod
-    def score(self, examples: Examples) -> Scored: ...
+    def score(self, examples: Examples) -> Scored:
+        """Score the probe on one split."""
 
     def parse(self, sentences: list[Sentence], outputs: Outputs) -> list[Sentence]:
-        """Sentences of one length, which need no gold tree, with their predicted trees."""
+        """Return the sentences with their predicted trees.
+
+        They must all have one length, and need no gold tree.
+        """
         raise ProbesError("This probe predicts no tree. Use a run of probe=structural or polar.")
 
     def predictions(
         self, examples: Examples, scored: Scored | None = None
     ) -> Iterator[tuple[Batch, Outputs]]:
-        """Each scoring batch with the probe's outputs. Adds the loss and any bits to `scored`."""
-        probe = _project_once(copy.deepcopy(self.probe).double().eval().requires_grad_(False))
-        loss, rows, bits = 0.0, 0, Scored(scored.units if scored else 0)
+        """Yield each batch with the probe's outputs.
+
+        After the last batch, the mean loss and any metrics in bits are added to `scored`.
+        """
+        probe = copy.deepcopy(self.probe).double().eval().requires_grad_(False)
+        probe = _project_once(probe)
+        loss = 0.0
+        rows = 0
+        bits = Scored(scored.units if scored else 0)
         for batch in map(in_float64, examples.scoring_batches()):
             if scored is not None:
-                loss, rows = loss + float(probe.loss(batch)), rows + len(batch.mask)
+                loss += float(probe.loss(batch))
+                rows += len(batch.mask)
                 if isinstance(probe, LikelihoodProbe):
                     add_bits(bits, probe, batch)
             yield batch, to_arrays(probe.predict(batch.vectors))
@@ -106,11 +125,12 @@ class Scorer(ABC):
 
 
 def in_float64(batch: Batch) -> Batch:
+    """The batch with its vectors and its mask in float64."""
     return replace(batch, vectors=batch.vectors.double(), mask=batch.mask.double())
 
 
 def add_bits(scored: Scored, probe: LikelihoodProbe, batch: Batch) -> None:
-    """The cross-entropy a word, and with `probe.given` how much of it the layer saves."""
+    """Tally the cross-entropy per word and, with `probe.given`, how much the layer saves."""
     code = probe.code(batch)
     nats = {"bits": code.nats}
     if probe.baseline is not None:
@@ -121,6 +141,7 @@ def add_bits(scored: Scored, probe: LikelihoodProbe, batch: Batch) -> None:
 
 
 def to_arrays(outputs: dict[str, torch.Tensor]) -> Outputs:
+    """Convert a probe's outputs to NumPy arrays, and refuse any that are not finite."""
     for name, values in outputs.items():
         if not values.isfinite().all():
             raise ProbesError(
@@ -131,7 +152,10 @@ def to_arrays(outputs: dict[str, torch.Tensor]) -> Outputs:
 
 
 def add_correlations(scored: Scored, batch: Batch, outputs: Outputs) -> None:
-    """DSpr and NSpr: averaged within each sentence length, then over lengths 5 to 50."""
+    """Tally DSpr and NSpr, the Spearman correlations of distances and of depths.
+
+    Each is averaged within each sentence length, and then over lengths 5 to 50.
+    """
     length = batch.mask.shape[1]
     for metric, name in (("dspr", "distances"), ("nspr", "depths")):
         if name not in outputs:
@@ -144,7 +168,7 @@ def add_correlations(scored: Scored, batch: Batch, outputs: Outputs) -> None:
 
 
 def _project_once(probe: Probe) -> Probe:
-    """A batch's loss and its outputs start with the same product, which is most of their cost."""
+    """Make each projection reuse its last result, since `loss` and `predict` both compute it."""
 
     def remembering(forward: Callable[[torch.Tensor], torch.Tensor]) -> Any:
         latest: list[Any] = [None, None]
@@ -162,16 +186,22 @@ def _project_once(probe: Probe) -> Probe:
 
 
 def length_band(length: int) -> str:
-    """The stratum of a breakdown by sentence length; the names sort in order."""
-    return "51+" if length > 50 else f"{(length - 1) // 10 * 10 + 1:02}-{(length + 9) // 10 * 10}"
+    """The band of a sentence length: "01-10", "11-20" and so on up to "51+"."""
+    if length > 50:
+        return "51+"
+    first = (length - 1) // 10 * 10 + 1
+    return f"{first:02}-{first + 9}"
 
 
 def note_unseen(scored: Scored, split: str, gold: Counter[str], known: Collection[str]) -> None:
+    """Count the gold labels that training did not see, and name the commonest in a note."""
     unseen = Counter({label: count for label, count in gold.items() if label not in known})
     scored.counts["unseen_labels"] = unseen.total()
     if unseen:
-        named = ", ".join(f"{label} ({count})" for label, count in unseen.most_common(_NAMED))
-        more = f" and {len(unseen) - _NAMED} more" if len(unseen) > _NAMED else ""
+        commonest = unseen.most_common(_LABELS_IN_NOTE)
+        named = ", ".join(f"{label} ({count})" for label, count in commonest)
+        unnamed = len(unseen) - len(commonest)
+        more = f" and {unnamed} more" if unnamed else ""
         scored.notes.append(
             f"Labels in {split} that were not seen in training count as errors: {named}{more}."
         )
@@ -179,5 +209,6 @@ def note_unseen(scored: Scored, split: str, gold: Counter[str], known: Collectio
 
 
 def note_uncoded(scored: Scored, split: str) -> None:
+    """Note that `bits`, if it was scored, leaves out the labels that training did not see."""
     if "bits" in scored.metrics:
         scored.notes.append(f"In {split}, bits leaves out the labels that training did not see.")

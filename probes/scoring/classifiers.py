@@ -22,34 +22,42 @@ class TagScorer(Scorer):
     """Accuracy over all tagged words, punctuation included."""
 
     def conventions(self) -> dict[str, Any]:
+        """Which column of tags is predicted."""
         return {"tags": next(iter(self.probe.blueprint.labels))}
 
     def score(self, examples: Examples) -> Scored:
-        ((column, known),), split = self.probe.blueprint.labels.items(), examples.split
+        """Score accuracy beside the majority tag's, and write the predicted tags."""
+        split = examples.split
+        [(column, known)] = self.probe.blueprint.labels.items()
         if not has_tags(split.sentences, column):
             raise ProbesError(
                 f"{split.sentences[0].place}: this probe predicts {column} tags, and the "
                 f"{split.name} data has none. Choose a dataset that has them."
             )
-        scored, predicted = Scored(len(split.sentences)), list(split.sentences)
+        scored = Scored(len(split.sentences))
+        predicted = list(split.sentences)
         for batch, outputs in self.predictions(examples, scored):
             for member, row in zip(batch.members, outputs["tags"].argmax(-1), strict=True):
                 found = tuple(known[index] for index in row)
                 tags = zip(tags_of(predicted[member], column), found, strict=True)
-                pairs = [(gold, ours) for gold, ours in tags if gold != "_"]
+                pairs = [(gold, guess) for gold, guess in tags if gold != "_"]
                 scored.counts["untagged_words"] += len(found) - len(pairs)
-                scored.tally("accuracy").add(member, sum(a == b for a, b in pairs), len(pairs))
-                commonest = sum(gold == known[0] for gold, _ in pairs)
-                scored.tally("majority_accuracy").add(member, commonest, len(pairs))
-                for gold, ours in pairs:
-                    scored.breakdown("accuracy_by_tag").add(member, gold == ours, 1, gold)
+                right = sum(gold == guess for gold, guess in pairs)
+                scored.tally("accuracy").add(member, right, len(pairs))
+                majority_right = sum(gold == known[0] for gold, _ in pairs)
+                scored.tally("majority_accuracy").add(member, majority_right, len(pairs))
+                for gold, guess in pairs:
+                    scored.breakdown("accuracy_by_tag").add(member, gold == guess, 1, gold)
                 predicted[member] = _retagged(predicted[member], column, found)
+
         gold_tags = Counter(
-            tag for s in split.sentences for tag in tags_of(s, column) if tag != "_"
+            tag for sentence in split.sentences for tag in tags_of(sentence, column) if tag != "_"
         )
         note_unseen(scored, split.name, gold_tags, known)
-        if untagged := scored.counts["untagged_words"]:
+        untagged = scored.counts["untagged_words"]
+        if untagged:
             scored.notes.append(f"In {split.name}, words with no tag are not scored: {untagged:,}.")
+
         if "brackets" in self.probe.blueprint.target.offers:
             scored.files[f"predictions/{split.name}.ptb"] = "".join(map(brackets.write, predicted))
         else:
@@ -59,24 +67,33 @@ class TagScorer(Scorer):
 
 
 def _retagged(sentence: Sentence, column: str, found: tuple[str, ...]) -> Sentence:
-    """With the predicted tags. A key's go in its own column, on the words that have that key."""
+    """The sentence with the predicted tags in place of the gold ones.
+
+    The values of a feature such as Number go in the column that held it, FEATS or MISC, and only on
+    the words that have the feature.
+    """
     changes: dict[str, Any] = {"upos": (), "xpos": (), "misc": (), column: found}
     if column not in TAG_COLUMNS:
         pairs = zip(sentence.categories, found, strict=True)
         cells = tuple(f"{column}={tag}" if gold else "_" for gold, tag in pairs)
         in_features = any(f"|{column}=" in f"|{cell}" for cell in sentence.features)
-        changes = {"features": (), "misc": (), "features" if in_features else "misc": cells}
+        changes = {"features": (), "misc": ()}
+        changes["features" if in_features else "misc"] = cells
     return replace(sentence, **changes)
 
 
 class BracketTagScorer(ConstituencyScorer):
+    """Labelled and unlabelled PARSEVAL for the trees that predicted bracket tags decode to."""
+
     decoders = ("tags",)
     labelled = True
 
     def choose_decoder(self, wanted: str | None) -> str:
+        """Bracket tags have only one decoder."""
         return "tags"
 
     def trees(self, outputs: Outputs) -> list[Tree]:
+        """Decode the likeliest tags of sentences of one length."""
         labels = self.probe.blueprint.labels
         columns = (np.array(labels[name])[outputs[name].argmax(-1)] for name in Tags._fields)
         rows = zip(*(column.tolist() for column in columns), strict=True)
@@ -90,7 +107,9 @@ class BracketTagScorer(ConstituencyScorer):
         }
 
     def score(self, examples: Examples) -> Scored:
-        scored, labels = super().score(examples), self.probe.blueprint.labels
+        """Score the trees, and note the gold tags that training did not see."""
+        scored = super().score(examples)
+        labels = self.probe.blueprint.labels
         gold = Counter(
             f"{name} {tag!r}"
             for sentence in examples.split.sentences
@@ -103,16 +122,19 @@ class BracketTagScorer(ConstituencyScorer):
 
 
 class SpanScorer(Scorer):
-    """The spans are given, so these scores are not PARSEVAL."""
+    """Scores the labels predicted for gold spans. The spans are given, so this is not PARSEVAL."""
 
     def conventions(self) -> dict[str, Any]:
+        """None: every span is scored, whatever the punctuation setting."""
         return {}
 
     @torch.no_grad()
     def score(self, examples: Examples) -> Scored:
+        """Label every gold span, score the labels, and write the relabelled trees."""
         assert isinstance(self.probe, SpanProbe)
         split = examples.split
-        scored, predicted = Scored(len(split.sentences)), list(split.sentences)
+        scored = Scored(len(split.sentences))
+        predicted = list(split.sentences)
         for batch, outputs in self.predictions(examples, scored):
             words = torch.from_numpy(outputs["words"]).float()
             logits = self.probe.classify(words, batch.gold["spans"]).numpy()
@@ -128,11 +150,15 @@ class SpanScorer(Scorer):
     def _label(
         self, scored: Scored, member: int, sentence: Sentence, logits: np.ndarray
     ) -> Iterator[Bracket]:
-        """Each span gets its likeliest label, and any other with a probability over a half."""
+        """Tally one sentence's labels, and yield its predicted brackets.
+
+        Each span gets its likeliest label, and any other with a probability over a half.
+        """
         known = self.probe.blueprint.labels["phrases"]
         for (span, chain), row in zip(chains(sentence).items(), logits, strict=False):
             gold = set(chain)
-            found = [known[i] for i in np.argsort(-row)[: max(1, (row > 0).sum())]]
+            label_count = max(1, (row > 0).sum())
+            found = [known[index] for index in np.argsort(-row)[:label_count]]
             matched = len(gold.intersection(found))
             scored.tally("span_f1").add(member, 2 * matched, len(gold) + len(found))
             scored.tally("accuracy").add(member, gold == set(found), 1)

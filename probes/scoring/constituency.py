@@ -34,28 +34,39 @@ UNLABELLED = "X"
 
 
 class ConstituencyScorer(Scorer):
+    """Decodes constituency trees, and scores them by PARSEVAL beside branching baselines."""
+
     decoders: ClassVar[Sequence[str]] = ("top_down", "chart", "neighbour_joining", *merging.RULES)
     labelled: ClassVar[bool] = False
 
     def choose_decoder(self, wanted: str | None) -> str | None:
-        gives = self.probe.predict(torch.zeros(1, 2, self.probe.blueprint.width)).keys()
-        if "distances" not in gives:
+        """Default to `top_down` if the probe predicts depths, and else to `neighbour_joining`.
+
+        Returns None if the probe predicts no distances.
+        """
+        outputs = self.probe.predict(torch.zeros(1, 2, self.probe.blueprint.width)).keys()
+        if "distances" not in outputs:
             if wanted:
-                raise ProbesError(f"decoder={wanted} needs distances. Use probe=euclidean.")
+                raise ProbesError(
+                    f"decoder={wanted} needs distances, which this probe does not predict. "
+                    "Use probe=euclidean."
+                )
             return None
-        if wanted in ("top_down", "chart") and "depths" not in gives:
+        if wanted in ("top_down", "chart") and "depths" not in outputs:
             raise ProbesError(
-                f"decoder={wanted} needs depths, which this probe does not give. "
+                f"decoder={wanted} needs depths, which this probe does not predict. "
                 "Use decoder=neighbour_joining, or train with probe.depth=true."
             )
-        if wanted == "midpoint" and "points" in gives and not isinstance(self.probe, DistanceProbe):
+        has_geometry = isinstance(self.probe, DistanceProbe)
+        if wanted == "midpoint" and "points" in outputs and not has_geometry:
             raise ProbesError(
                 "decoder=midpoint needs a geometry in which to find midpoints, and this probe has "
                 "none. Use decoder=average, or probe=distance with probe.geometry=your.module."
             )
-        return wanted or ("top_down" if "depths" in gives else "neighbour_joining")
+        return wanted or ("top_down" if "depths" in outputs else "neighbour_joining")
 
     def conventions(self) -> dict[str, Any]:
+        """Which punctuation is left out. For PARSEVAL, `ptb` means evalb's list."""
         return {"punctuation": "evalb" if self.punctuation == "ptb" else self.punctuation}
 
     def kept(self, sentence: Sentence) -> list[bool]:
@@ -63,6 +74,7 @@ class ConstituencyScorer(Scorer):
         return [bool(kept) for kept in scored_words(sentence, self.punctuation, parseval=True)]
 
     def parse(self, sentences: list[Sentence], outputs: Outputs) -> list[Sentence]:
+        """Return sentences of one length with their predicted brackets."""
         if self.decoder is None:
             raise ProbesError("This probe predicts no tree. Use a run of probe=euclidean.")
         pairs = zip(sentences, self.trees(outputs), strict=True)
@@ -77,12 +89,14 @@ class ConstituencyScorer(Scorer):
         ]
 
     def perfect_outputs(self, batch: Batch) -> Outputs:
-        """What a probe with no error would give."""
+        """The outputs of a probe that makes no error. Decoding them gives the decoder's ceiling."""
         return {name: batch.gold[name].numpy().astype(float) for name in ("distances", "depths")}
 
     def score(self, examples: Examples) -> Scored:
+        """Score PARSEVAL and the correlations, write the trees, and choose some to draw."""
         sentences = examples.split.sentences
-        scored, predicted = Scored(len(sentences)), list(sentences)
+        scored = Scored(len(sentences))
+        predicted = list(sentences)
         for batch, outputs in self.predictions(examples, scored):
             if self.decoder is not None:
                 members = batch.members.tolist()
@@ -96,14 +110,17 @@ class ConstituencyScorer(Scorer):
             return scored
         written = "".join(map(brackets.write, predicted))
         scored.files[f"predictions/{examples.split.name}.ptb"] = written
-        if shown := choose_examples(sentences):
+        shown = choose_examples(sentences)
+        if shown:
             pairs = [(sentences[i], predicted[i], self.kept(sentences[i])) for i in shown]
             scored.figures["trees"] = partial(figures.trees, pairs, self.labelled)
             scored.figures |= disk_figures(self.probe, examples, shown[0])
         return scored
 
     def _spans(self, outputs: Outputs) -> list[list[Span]]:
-        distances, target = outputs["distances"], self.probe.blueprint.target
+        """Run the chosen decoder on a batch."""
+        distances = outputs["distances"]
+        target = self.probe.blueprint.target
         assert isinstance(target, ConstituencyTarget)
         if self.decoder == "top_down":
             return top_down(distances, outputs["depths"], target.tolerance)
@@ -116,7 +133,8 @@ class ConstituencyScorer(Scorer):
         if self.decoder == "midpoint" and "points" in outputs:
             geometry = self._geometry
             positions = _on_arrays(geometry.place)(outputs["points"])
-            separation, midpoint = _on_arrays(geometry.separation), _on_arrays(geometry.midpoint)
+            separation = _on_arrays(geometry.separation)
+            midpoint = _on_arrays(geometry.midpoint)
             return merging.merge_midpoints(positions, separation, midpoint)
         return merging.merge_closest(distances, str(self.decoder))
 
@@ -128,11 +146,10 @@ class ConstituencyScorer(Scorer):
     def _add_parseval(
         self, scored: Scored, member: int, sentence: Sentence, tree: Tree, ceiling: Tree
     ) -> None:
+        """Tally one sentence's PARSEVAL scores, baselines and breakdowns."""
         keep = self.kept(sentence)
-        gold, found, best = (
-            parseval.scored_spans(((start, end) for _, start, end in each), keep)
-            for each in (sentence.brackets, tree, ceiling)
-        )
+        gold = parseval.scored_spans(_unlabelled(sentence.brackets), keep)
+        found = parseval.scored_spans(_unlabelled(tree), keep)
         matches = {"parseval": parseval.match_spans(gold, found)}
         if self.labelled:
             matches["labelled"] = parseval.match_labelled(sentence.brackets, tree, keep)
@@ -140,12 +157,12 @@ class ConstituencyScorer(Scorer):
             _add_f1(scored.tally(f"{name}_f1"), member, match)
             scored.tally(f"{name}_precision").add(member, match.matched, match.predicted)
             scored.tally(f"{name}_recall").add(member, match.matched, match.gold)
-        rivals = {
+        references = {
             "right_branching": parseval.right_branching(sum(keep)),
             "left_branching": parseval.left_branching(sum(keep)),
-            "ceiling": best,
+            "ceiling": parseval.scored_spans(_unlabelled(ceiling), keep),
         }
-        for name, spans in rivals.items():
+        for name, spans in references.items():
             _add_f1(scored.tally(f"{name}_parseval_f1"), member, parseval.match_spans(gold, spans))
         by_length = scored.breakdown("parseval_f1_by_sentence_length")
         _add_f1(by_length, member, matches["parseval"], length_band(len(sentence)))
@@ -155,9 +172,14 @@ class ConstituencyScorer(Scorer):
                 scored.breakdown("parseval_recall_by_label").add(member, span in found, 1, label)
 
 
+def _unlabelled(tree: Tree) -> list[Span]:
+    return [(start, end) for _, start, end in tree]
+
+
 def _add_f1(tally: Tally, member: int, match: parseval.Match, stratum: str = "") -> None:
     tally.add(member, 2 * match.matched, match.gold + match.predicted, stratum)
 
 
 def _on_arrays(function: Callable[..., Tensor]) -> Callable[..., np.ndarray]:
+    """Wrap a function of tensors so that it takes and returns NumPy arrays."""
     return lambda *arrays: function(*map(torch.from_numpy, arrays)).numpy()

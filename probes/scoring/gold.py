@@ -1,4 +1,4 @@
-"""The gold side of dependency scores. No probe goes into it, so a sweep's fits share it."""
+"""The gold arrays that dependency scores need, computed once and shared by a sweep's fits."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -24,10 +24,15 @@ _BANDS = np.array([*(f"{span:02}" for span in range(LONGEST_ARC_BAND)), f"{LONGE
 
 
 def gold_tree(sentence: Sentence, gold: Gold, punctuation: str) -> Sentence:
-    """The sentence with the heads that a target's arrays stand for, if they are not its own."""
+    """The sentence with heads that match the target's gold distances and depths.
+
+    A target may define another tree than the corpus's. The heads are then decoded from its arrays.
+    """
     if "distances" not in gold:
         return sentence
-    distances, depths, heads = gold["distances"], gold.get("depths"), np.array(sentence.heads)
+    distances = gold["distances"]
+    depths = gold.get("depths")
+    heads = np.array(sentence.heads)
     if len(heads):
         same_edges = (adjacency(heads - 1) == (distances == 1)).all()
         if same_edges and (depths is None or heads[depths.argmin()] == 0):
@@ -39,13 +44,17 @@ def gold_tree(sentence: Sentence, gold: Gold, punctuation: str) -> Sentence:
 
 
 def with_gold_trees(split: Split, target: Target, punctuation: str) -> Split:
+    """The split with `gold_tree` applied to each sentence, if the target has relations."""
     if "relations" not in target.offers:
         return split
     return Split(split.name, [gold_tree(s, target.gold(s), punctuation) for s in split.sentences])
 
 
 class GoldTrees:
-    """Sentences of one length. Each array has an entry for each word, (batch, n)."""
+    """The gold trees of a batch of sentences of one length, as arrays of shape (batch, n).
+
+    `members` holds the sentences' indices in the split.
+    """
 
     def __init__(self, split: Split, members: np.ndarray, gold: Gold, punctuation: str) -> None:
         self.members = members
@@ -57,23 +66,25 @@ class GoldTrees:
         self.parents = np.array([sentence.heads for sentence in self.sentences]) - 1
         self.types = np.array([sentence.types for sentence in self.sentences], object)
         self.depths = np.array([tree_metric(parents)[1] for parents in self.parents.tolist()])
+        # The length of each word's arc, which is 0 at the root.
         self.spans = abs(self.parents - np.arange(self.keep.shape[1])) * (self.parents >= 0)
         # True at the dependent of each edge between kept words.
         self.arcs = self.keep & (self.parents >= 0) & np.take_along_axis(self.keep, self.parents, 1)
-        # The kept words' spanning tree, hung from the top so that each edge is its dependent's.
+        # The kept words' spanning tree, rooted so that each edge is stored at its dependent.
         tops = np.where(self.keep, self.depths, np.inf).argmin(1)
         trees = minimum_spanning_trees(gold["distances"], self.keep)
         self.spanning = np.array(list(map(reroot, trees, tops)))
 
     @classmethod
     def of(cls, split: Split, batch: Batch, punctuation: str) -> Self:
-        """Kept with the split, under all that it is made from."""
-        gold = {k: v.numpy() for k, v in batch.gold.items() if k in ("distances", "depths")}
-        key = (
-            cls,
-            punctuation,
-            *(xxh3_128_digest(a.tobytes()) for a in (batch.members, *gold.values())),
-        )
+        """The batch's gold trees, cached in the split under a hash of all their inputs."""
+        gold = {
+            name: values.numpy()
+            for name, values in batch.gold.items()
+            if name in ("distances", "depths")
+        }
+        hashes = [xxh3_128_digest(array.tobytes()) for array in (batch.members, *gold.values())]
+        key = (cls, punctuation, *hashes)
         if key not in split.derived:
             split.derived[key] = cls(split, batch.members, gold, punctuation)
         found: Self = split.derived[key]
@@ -89,28 +100,44 @@ class GoldTrees:
         return np.take_along_axis(pairs, self.parents[..., None], 2)[..., 0]
 
     def word_rows(self, trees: list[Sentence], found: np.ndarray | None) -> list[str]:
-        """Each sentence's lines under `WORD_COLUMNS`."""
+        """Each sentence's CSV lines, one for each word, in the order of `WORD_COLUMNS`.
+
+        `trees` are the predicted trees, and `found` (batch, n) marks the gold edges that were
+        found. Only the predicted cells are formatted here, since the rest are cached.
+        """
         blank = [""] * self.keep.shape[1]
         names = sorted({name for tree in trees for name in tree.relations} - {""})
-        cells = dict(zip(names, csv_lines([name] for name in names), strict=True)) | {"": ""}
-        marks = [blank] * len(trees) if found is None else found.astype(int).tolist()
-        return [
-            "".join(
-                f"{word},{head},{gold},{cells[relation]},{place},{mark}\n"
-                for word, gold, place, head, relation, mark in zip(
-                    *fixed, tree.heads or blank, tree.relations or blank, own, strict=True
-                )
-            )
-            for fixed, tree, own in zip(self._cells, trees, marks, strict=True)
-        ]
+        quoted = dict(zip(names, csv_lines([name] for name in names), strict=True)) | {"": ""}
+        all_marks = [blank] * len(trees) if found is None else found.astype(int).tolist()
+        texts = []
+        for gold_cells, tree, marks in zip(self._cells, trees, all_marks, strict=True):
+            heads = tree.heads or blank
+            relations = tree.relations or blank
+            words = zip(*gold_cells, heads, relations, marks, strict=True)
+            lines = [
+                f"{word},{head},{gold_relation},{quoted[relation]},{position},{mark}\n"
+                for word, gold_relation, position, head, relation, mark in words
+            ]
+            texts.append("".join(lines))
+        return texts
 
     @cached_property
     def _cells(self) -> list[tuple[list[str], ...]]:
-        """For each sentence, the three runs of columns that are the same for every probe."""
-        places = np.stack([self.spans, self.depths, self.spanning >= 0], -1).tolist()
-        cells = []
-        for member, s, place in zip(self.members.tolist(), self.sentences, places, strict=True):
-            words = enumerate(zip(s.forms, s.upos or [None] * len(s), s.heads, strict=True), 1)
-            named = ((member, s.name, s.document, number, *rest) for number, rest in words)
-            cells.append(tuple(map(csv_lines, (named, zip(s.types), place))))
+        """For each sentence, the CSV text of the columns that are the same for every probe.
+
+        They form three groups: `sentence` to `gold_head`, `gold_relation`, and `arc_length` to
+        `scored`.
+        """
+        all_positions = np.stack([self.spans, self.depths, self.spanning >= 0], -1).tolist()
+        members = self.members.tolist()
+        cells: list[tuple[list[str], ...]] = []
+        for member, sentence, positions in zip(members, self.sentences, all_positions, strict=True):
+            tags = sentence.upos or [None] * len(sentence)
+            words = zip(sentence.forms, tags, sentence.heads, strict=True)
+            word_cells = (
+                (member, sentence.name, sentence.document, number, *word)
+                for number, word in enumerate(words, 1)
+            )
+            relation_cells = zip(sentence.types)
+            cells.append((csv_lines(word_cells), csv_lines(relation_cells), csv_lines(positions)))
         return cells

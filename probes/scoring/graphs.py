@@ -1,4 +1,4 @@
-"""Scores for targets that are no tree: edges of a graph, and correlation with any distances."""
+"""Scores for targets that are not trees: a graph's edges, and any matrix of distances."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,21 +19,28 @@ EDGE_COLUMNS = ("sentence", "sent_id", "word", "other", "distance", "gold", "bas
 
 def best_threshold(distances: np.ndarray, gold: np.ndarray) -> float:
     """The t for which `distances < t` has the best F1 against `gold`; both are (pairs,)."""
-    # Rounded as the probe will keep it, so that t lies strictly between two values.
+    # Round first, so that t still lies strictly between two values once it is stored in fp32.
     values, group = np.unique(distances.round(4), return_inverse=True)
-    found, predicted = np.bincount(group, gold).cumsum(), np.bincount(group).cumsum()
+    found = np.bincount(group, gold).cumsum()
+    predicted = np.bincount(group).cumsum()
     best = (found / (predicted + gold.sum())).argmax()
-    return float(values[best] + np.append(values, values[-1] + 1)[best + 1]) / 2
+    next_value = np.append(values, values[-1] + 1)[best + 1]
+    return float(values[best] + next_value) / 2
 
 
 class EnhancedScorer(Scorer):
-    """Two words that are not punctuation are joined if they lie closer than the threshold."""
+    """Scores the edges of enhanced dependency graphs.
+
+    Two words that are not punctuation are joined if they lie closer than the probe's threshold.
+    """
 
     def _pairs(self, sentence: Sentence) -> tuple[np.ndarray, ...]:
+        """The indices (i, j), with i < j, of all pairs of scored words."""
         keep = scored_words(sentence, self.punctuation)
         return np.nonzero(np.triu(keep[:, None] & keep, 1))
 
     def tune(self, dev: Examples) -> None:
+        """Set the probe's threshold to the one with the best edge F1 on dev."""
         distances, gold = [], []
         for batch, outputs in self.predictions(dev):
             for row, member in enumerate(batch.members):
@@ -45,8 +52,11 @@ class EnhancedScorer(Scorer):
             self.probe.get_buffer("threshold").fill_(best)
 
     def score(self, examples: Examples) -> Scored:
-        sentences, threshold = examples.split.sentences, float(self.probe.get_buffer("threshold"))
-        scored, types = Scored(len(sentences)), Counter[str]()
+        """Score the predicted edges, and write a table of all gold and predicted ones."""
+        sentences = examples.split.sentences
+        threshold = float(self.probe.get_buffer("threshold"))
+        scored = Scored(len(sentences))
+        types = Counter[str]()
         rows: list[tuple[Any, ...]] = []
         for batch, outputs in self.predictions(examples, scored):
             for row, member in enumerate(batch.members.tolist()):
@@ -55,8 +65,10 @@ class EnhancedScorer(Scorer):
                 distances = outputs["distances"][row][pairs]
                 predicted = distances < threshold
                 gold = batch.gold["distances"][row].numpy()[pairs] == 1
-                basic = adjacency(np.array(sentence.heads or [0] * len(sentence)) - 1)[pairs]
-                right, extra = predicted & gold, gold & ~basic
+                parents = np.array(sentence.heads or [0] * len(sentence)) - 1
+                basic = adjacency(parents)[pairs]
+                right = predicted & gold
+                extra = gold & ~basic  # the edges that the basic tree lacks
                 scored.tally("edge_f1").add(member, 2 * right.sum(), predicted.sum() + gold.sum())
                 scored.tally("edge_precision").add(member, right.sum(), predicted.sum())
                 scored.tally("edge_recall").add(member, right.sum(), gold.sum())
@@ -66,10 +78,10 @@ class EnhancedScorer(Scorer):
                     edges = [end[predicted] for end in pairs]
                     types.update(self._add_labels(scored, member, sentence, edges, outputs, row))
                 table = np.column_stack([*(end + 1 for end in pairs), gold, basic, predicted])
-                shown = zip(
-                    table[gold | predicted].tolist(), distances[gold | predicted], strict=True
-                )
-                rows += [(member, sentence.name, *t[:2], round(d, 4), *t[2:]) for t, d in shown]
+                listed = gold | predicted
+                for cells, distance in zip(table[listed].tolist(), distances[listed], strict=True):
+                    word, other, *flags = cells
+                    rows.append((member, sentence.name, word, other, round(distance, 4), *flags))
             add_correlations(scored, batch, outputs)
         scored.metrics["threshold"] = threshold
         if types:
@@ -88,12 +100,16 @@ class EnhancedScorer(Scorer):
         outputs: dict[str, np.ndarray],
         row: int,
     ) -> Iterator[str]:
-        """An arc is right if its edge, its direction and its type are. Yields the gold types."""
+        """Tally one sentence's labelled arcs, and yield the types of its gold arcs.
+
+        An arc is right if its edge, its direction and its type all are.
+        """
         prototypes = self.probe.get_buffer("prototypes.vectors").double().numpy()
-        read = read_edges(outputs["points"][row], prototypes)
-        names, upward = self.probe.blueprint.labels["relations"], read.points_to_head
+        edge_types = read_edges(outputs["points"][row], prototypes)
+        names = self.probe.blueprint.labels["relations"]
+        upward = edge_types.points_to_head
         arcs = ((a, b) if upward[a, b] else (b, a) for a, b in zip(*edges, strict=True))
-        predicted = {(word, head, names[read.type[word, head]]) for word, head in arcs}
+        predicted = {(word, head, names[edge_types.type[word, head]]) for word, head in arcs}
         keep = scored_words(sentence, self.punctuation)
         gold = [arc for arc in sentence.arcs if keep[arc[0]] and keep[arc[1]]]
         right = len(predicted.intersection(gold))
@@ -106,25 +122,34 @@ class EnhancedScorer(Scorer):
 
 
 class MatrixScorer(Scorer):
-    """`spearman` is the mean over sentences of the correlation over their known pairs."""
+    """Scores the correlation with a user's own distances, some of which may be unknown.
+
+    `spearman` is the mean over sentences of the correlation over their known pairs.
+    """
 
     def conventions(self) -> dict[str, Any]:
+        """None: every known pair is scored, whatever the punctuation setting."""
         return {}
 
     def score(self, examples: Examples) -> Scored:
+        """Score the correlation over each sentence's pairs, and over each word's (DSpr)."""
         scored = Scored(len(examples.split.sentences))
-        whole, by_word = scored.tally("spearman"), scored.tally("dspr")
+        by_sentence = scored.tally("spearman")
+        by_word = scored.tally("dspr")
         for batch, outputs in self.predictions(examples, scored):
-            golds, length = batch.gold["distances"].numpy(), batch.mask.shape[1]
-            for member, ours, gold in zip(batch.members, outputs["distances"], golds, strict=True):
+            length = batch.mask.shape[1]
+            golds = batch.gold["distances"].numpy()
+            matrices = zip(batch.members, outputs["distances"], golds, strict=True)
+            for member, predicted, gold in matrices:
                 known = np.triu(np.isfinite(gold), 1)
-                value = float(spearman(ours[known], gold[known])) if known.any() else np.nan
-                whole.add(member, value, int(np.isfinite(value)))
+                value = float(spearman(predicted[known], gold[known])) if known.any() else np.nan
+                by_sentence.add(member, value, int(np.isfinite(value)))
                 scored.counts["spearman_undefined"] += int(np.isnan(value))
                 if length in CORRELATION_LENGTHS:
-                    rows = _row_correlations(ours, gold)
+                    rows = _row_correlations(predicted, gold)
                     by_word.add(member, np.nansum(rows), np.isfinite(rows).sum(), length)
-        if undefined := scored.counts["spearman_undefined"]:
+        undefined = scored.counts["spearman_undefined"]
+        if undefined:
             scored.notes.append(
                 f"Spearman leaves out {undefined:,} {examples.split.name} sentences, in which the "
                 "known distances, or the predicted ones, are all the same or fewer than two."
@@ -133,7 +158,11 @@ class MatrixScorer(Scorer):
 
 
 def _row_correlations(predicted: np.ndarray, gold: np.ndarray) -> np.ndarray:
-    """As for DSpr. A word's 0 to itself and one other distance would always agree, so need two."""
+    """Each word's correlation over its known distances, (n, n) twice -> (n,).
+
+    It is NaN unless the distances to two other words are known: with only one, and the 0 from the
+    word to itself, the ranks would always agree.
+    """
     known = np.isfinite(gold)
     if known.all():
         return spearman(predicted, gold)

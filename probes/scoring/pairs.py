@@ -20,17 +20,19 @@ if TYPE_CHECKING:
 
 Figures = dict[str, Callable[[], "Figure"]]
 
-# Points are kept for the figures alone, so no more than a figure can show.
+# Points are kept only for the figures, which cannot show more than this many.
 _DRAWN_ITEMS = 5000
 # With fewer units than this, a bootstrap understates the uncertainty.
 _ENOUGH_UNITS = 10
 
 
 class PairScorer(Scorer):
+    """Scores the Spearman correlation of predicted and gold distances between items."""
+
     unit: ClassVar[str] = "item"
 
     def conventions(self) -> dict[str, Any]:
-        """The target's settings say which items are paired."""
+        """The target's settings, which decide which items are paired."""
         return dict(self.probe.blueprint.target.model_dump(exclude={"kind", "label"}))
 
     def figures(self, items: Items, members: np.ndarray, points: np.ndarray) -> Figures:
@@ -38,27 +40,30 @@ class PairScorer(Scorer):
         return {}
 
     def score(self, examples: Examples) -> Scored:
+        """Score all pairs within each block of items, and write each item's own correlation."""
         assert isinstance(examples, PairExamples)
         items = examples.items
         scored = Scored(int(items.units.max()) + 1, unit=self.unit)
         if self.unit == "recording":
             sentences = enumerate(examples.split.sentences)
-            scored.sentences = [index for index, each in sentences if any(each.categories)]
-        predicted, gold, ends, points = [], [], [], []
+            scored.sentences = [index for index, sentence in sentences if any(sentence.categories)]
+        predicted, gold, pair_units, points = [], [], [], []
         members: list[np.ndarray] = []
-        own_scores = np.full(len(items), np.nan)
+        item_scores = np.full(len(items), np.nan)
         for batch, outputs in self.predictions(examples, scored):
-            ours, theirs = outputs["distances"][0], batch.gold["distances"][0].numpy()
-            first, second = np.triu_indices(len(ours), 1)
-            predicted.append(ours[first, second])
-            gold.append(theirs[first, second])
-            ends.append(items.units[batch.members].astype(np.int32)[np.stack([first, second])])
-            own_scores[batch.members] = spearman(_off_diagonal(ours), _off_diagonal(theirs))
+            block = outputs["distances"][0]
+            gold_block = batch.gold["distances"][0].numpy()
+            first, second = np.triu_indices(len(block), 1)
+            predicted.append(block[first, second])
+            gold.append(gold_block[first, second])
+            units = items.units[batch.members].astype(np.int32)
+            pair_units.append(units[np.stack([first, second])])
+            item_scores[batch.members] = spearman(_off_diagonal(block), _off_diagonal(gold_block))
             if "points" in outputs and sum(map(len, members)) < _DRAWN_ITEMS:
                 members.append(batch.members)
                 points.append(outputs["points"][0])
         statistic = PairSpearman(
-            np.concatenate(predicted), np.concatenate(gold), np.hstack(ends), scored.units
+            np.concatenate(predicted), np.concatenate(gold), np.hstack(pair_units), scored.units
         )
         scored.metrics["spearman"] = statistic
         scored.counts["pairs"] = sum(map(len, gold))
@@ -72,14 +77,14 @@ class PairScorer(Scorer):
                 f"The {examples.split.name} interval resamples only {scored.units} "
                 f"{self.unit}s, so it is likely to be too narrow."
             )
-        scored.files[f"scores/{examples.split.name}-items.csv"] = _items_csv(items, own_scores)
+        scored.files[f"scores/{examples.split.name}-items.csv"] = _items_csv(items, item_scores)
         if points:
             scored.figures = self.figures(items, np.concatenate(members), np.concatenate(points))
         return scored
 
 
 def _off_diagonal(square: np.ndarray) -> np.ndarray:
-    """(n, n) -> (n, n - 1)."""
+    """Drop the diagonal, (n, n) -> (n, n - 1)."""
     return square[~np.eye(len(square), dtype=bool)].reshape(len(square), -1)
 
 
@@ -93,9 +98,12 @@ def _items_csv(items: Items, scores: np.ndarray) -> str:
 
 
 class PhonemeScorer(PairScorer):
+    """Scores pairs of phone tokens. Intervals resample recordings."""
+
     unit = "recording"
 
     def figures(self, items: Items, members: np.ndarray, points: np.ndarray) -> Figures:
+        """Maps of the vowels, and of all the phones."""
         labels = np.array(items.names)[items.categories[members]]
         vowels = np.array(items.groups)[items.categories[members]] == "vowel"
         figures: Figures = {}
@@ -107,9 +115,12 @@ class PhonemeScorer(PairScorer):
 
 
 class WordNetScorer(PairScorer):
+    """Scores pairs of synsets. Intervals resample synsets."""
+
     unit = "synset"
 
     def figures(self, items: Items, members: np.ndarray, points: np.ndarray) -> Figures:
+        """A map of the nouns, grouped by broad hypernym, with the commonest first."""
         order = np.argsort(-items.occurrences[members], kind="stable")
         words = [items.names[i].rsplit(".", 2)[0].replace("_", " ") for i in members[order]]
         groups = np.array(items.groups)[members[order]]
