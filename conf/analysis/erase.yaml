@@ -8,7 +8,8 @@ precision: auto  # of the language model: fp32 if it fits, whatever the probe wa
 nll_limit: 500  # test sentences for the language-model loss; null means all
 projection: least_squares  # or orthogonal
 dose: 1.0
-draws: 3  # random subspaces
+draws: 8  # random subspaces
+detail_draws: 2  # how many of them also get nll, a refit and the dose curve
 seed: 0
 curve: [0.5]  # further doses, for the dose curve
 refit: true  # fit the probe again on the edited vectors

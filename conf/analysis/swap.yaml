@@ -7,5 +7,5 @@ limit: null  # the first N items of each paradigm
 precision: auto  # of the language model: fp32 if it fits, whatever the probe was trained in
 projection: least_squares  # or orthogonal
 dose: 1.0
-draws: 3  # random subspaces
+draws: 8  # random subspaces
 seed: 0

@@ -8,9 +8,10 @@ from probes.core.parts import Part
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.report.blocks import Section
+from probes.report.claims import Verdict
 from probes.report.contrasts import scores_section
-from probes.report.ladder import Rung
 from probes.report.runs import Run
+from probes.report.table import RunTable
 
 
 class Analysis(Part):
@@ -30,6 +31,14 @@ class Analysis(Part):
         return [scores_section(runs, cls.caption, cls.columns)]
 
     @classmethod
-    def rungs(cls, seeds: Sequence[Run]) -> list[Rung]:
-        """What runs that differ only in a seed add to their model's ladder of claims."""
+    def verdicts(cls, seeds: Sequence[Run], table: RunTable) -> list[Verdict]:
+        """Its rows in the table of verdicts, from runs that differ only in a seed.
+
+        `table` holds all the report's runs, for a claim that rests on other runs too.
+        """
+        return cls.rungs(seeds)
+
+    @classmethod
+    def rungs(cls, seeds: Sequence[Run]) -> list[Verdict]:
+        """The same as `verdicts`, for a claim that needs no other run."""
         return []

@@ -6,11 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probes.analyses.charts import breakdown_table, cell, key_of, ordered, suites_of, titled
+from probes.analyses.charts import (
+    breakdown_table,
+    cell,
+    intervals_note,
+    key_of,
+    ordered,
+    suites_of,
+    titled,
+)
 from probes.analyses.suite import Editing, SuiteAnalysis, held_out
 from probes.core.parts import Positive
 from probes.data.sentence import Split
-from probes.metrics.combined import Apart
+from probes.metrics.items import number_paradigms
 from probes.metrics.statistic import Statistic
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
@@ -51,17 +59,16 @@ class Behaviour(SuiteAnalysis):
         scored = Scored(len(split.sentences))
         (scored.metrics["nll"],) = self.nll(split, self.nll_limit, Editing(), scored)
         margins = self.margins(Editing())
-        self.add_pair_scores(scored, "", margins)
+        self.add_pair_scores(scored, "", margins[0])
         if found is not None:
             right, paradigms = margins[0] > 0, [item.paradigm for item in self._suite.items]
-            scores = {
-                "edge_acc": self.tally(found),
-                "pair_acc_if_found": self.tally(np.where(found, right, np.nan)),
-                "pair_acc_if_missed": self.tally(np.where(found, np.nan, right)),
+            scored.metrics |= {
+                "edge_acc": self.metric(found),
+                "pair_acc_if_found": self.metric(np.where(found, right, np.nan)),
+                "pair_acc_if_missed": self.metric(np.where(found, np.nan, right)),
                 "pair_acc_gain": Gain(right, found, paradigms),
             }
-            scored.metrics |= {name: Apart([score]) for name, score in scores.items()}
-            scored.breakdowns["edge_acc_by_paradigm"] = self.tally(found, "paradigm")
+            scored.breakdowns["edge_acc_by_paradigm"] = self.breakdown(found, "paradigm")
         own = {f"Items of {shown(self.suite)}": scored.breakdowns[_KEY].by_stratum()}
         scored.figures["behaviour"] = _chart(split.name, own, [plot.solid(0, 0)]).draw
         more = {} if found is None else {"found": found.tolist()}
@@ -98,7 +105,7 @@ class Behaviour(SuiteAnalysis):
         # The model behaves the same whichever probe led to it.
         models = [own[0].with_names(probe="any", layer="any") for own in alike]
         rows = [(run, [[cell([run], metric) for metric in _COLUMNS]]) for run in models]
-        caption = f"{suites_of(runs)} With 95% intervals. The loss is on the corpus."
+        caption = f"{suites_of(runs)} {intervals_note(runs, 'pair_acc')} The loss is on the corpus."
         strata = {
             title: run.results.breakdowns[key_of(run, _KEY)]
             for title, (run,) in titled([[run] for run in models], probe).items()
@@ -120,7 +127,10 @@ class Behaviour(SuiteAnalysis):
 class Gain(Statistic):
     """Accuracy where the edge is found less where it is missed, within strata (Mantel-Haenszel)."""
 
+    own_unit = "item"
+
     def __init__(self, right: np.ndarray, found: np.ndarray, strata: Sequence[str]) -> None:
+        self.documents = number_paradigms(strata)
         self.units, members = len(right), np.equal.outer(strata, sorted(set(strata)))
         sides = found == 1, found == 0
         self.cells = [members & kept[:, None] for side in sides for kept in (side, side & right)]

@@ -1,19 +1,22 @@
 """The tables and line charts of the analyses that set a probe beside its controls."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from probes.figures.style import render
-from probes.metrics.bootstrap import interval
-from probes.metrics.names import format_score
+from probes.metrics.compare import compare, interval
+from probes.metrics.items import by_paradigm, paradigms_of
+from probes.metrics.names import display_name, format_score
 from probes.metrics.statistic import Statistic
 from probes.pipeline.evaluate import Evaluation
 from probes.report import plot
-from probes.report.blocks import Cell, Chart, Table
+from probes.report.blocks import Cell, Chart, Table, sampled_words
 from probes.report.comparison import shown
 from probes.report.contrasts import names, naming_keys, probe_table, score_cell, seed_groups
-from probes.report.runs import Estimate, Run, estimate, group_by, same_except
+from probes.report.paired import corrected
+from probes.report.runs import Estimate, Run, estimate, group_by, same_except, seed_statistics
 from probes.runs.results import PROVENANCE_NOTES
 
 Line = Mapping[float, Estimate | None]
@@ -57,6 +60,15 @@ def suites_of(runs: Sequence[Run]) -> str:
         return f"{suite} ({count:,} {'synthetic ' if suite == 'agreement' else ''}items)"
 
     return f"Scored on {', '.join(sorted(set(map(name, runs))))}."
+
+
+def intervals_note(runs: Sequence[Run], metric: str) -> str:
+    """A sentence that says what the intervals of a score on the suite cover."""
+    kinds = set()
+    for seeds in seed_groups(runs):
+        sources = seeds[0].results.sampled.get(key_of(seeds[0], metric), ["item"])
+        kinds.add(sampled_words([*sources, "seed"] if len(seeds) > 1 else sources))
+    return f"With 95% intervals over {'; or '.join(sorted(kinds))}."
 
 
 def point(score: Statistic | float | None) -> Estimate | None:
@@ -149,3 +161,47 @@ def breakdown_table(
 
     probes = [(seeds[0], list(rows(seeds))) for seeds in ordered(runs)]
     return probe_table(name, caption, ["", "Items", *columns.values()], probes)
+
+
+def paradigm_table(
+    runs: Sequence[Run], name: str, metric: str, controls: Sequence[str]
+) -> list[Table]:
+    """The probe against each control within each paradigm, corrected for their number."""
+    probes = []
+    for seeds in ordered(runs):
+        keys = [key_of(seeds[0], f"{metric}_vs_{control}") for control in controls]
+        statistics = [seed_statistics(seeds, key) for key in keys]
+        if all(statistics):  # an earlier version did not store them
+            probes.append((seeds[0], _paradigm_rows(statistics, metric)))
+    if not probes:
+        return []
+    header = ["Paradigm", "Items"]
+    for control in controls:
+        label = LABELS[control].lower()
+        header += [f"Probe less {label}", f"Holm p ({label})"]
+    caption = (
+        f"{display_name(metric)} by paradigm. The 95% intervals cover a paradigm's items, the "
+        "random draws and any seeds. Holm p is corrected for the number of paradigms, and a "
+        "difference is bold if that is under 0.05; intervals are not corrected."
+    )
+    return [probe_table(name, caption, header, probes)]
+
+
+def _paradigm_rows(
+    differences: Sequence[Sequence[Statistic]], metric: str
+) -> list[list[str | Cell]]:
+    """`differences` holds each seed's difference from each control."""
+    sizes = Counter(np.asarray(paradigms_of(differences[0][0])).tolist())
+    rows: dict[str, list[str | Cell]] = {
+        paradigm: [paradigm, Cell(f"{size:,}")] for paradigm, size in sizes.items()
+    }
+    for seeds in differences:
+        parts = [by_paradigm(seed) for seed in seeds]
+        tests = corrected({name: compare([part[name] for part in parts]) for name in sizes})
+        for paradigm, row in rows.items():
+            if paradigm in tests:
+                difference, _, p_holm = tests[paradigm].cells(metric)
+                row += [difference, p_holm]
+            else:
+                row += [Cell("n/a"), Cell("n/a")]
+    return list(rows.values())

@@ -12,24 +12,25 @@ from probes.analyses.suite import (
     Dose,
     Editing,
     EditingAnalysis,
-    add_contrasts,
+    condition_score,
     held_out,
     main_metric,
     split_by,
 )
-from probes.core.parts import Positive
+from probes.core.parts import Positive, later
 from probes.data.sentence import Split
-from probes.metrics.combined import Apart, Mean
-from probes.metrics.names import display_name
+from probes.metrics.combined import contrasts
+from probes.metrics.names import display_name, headline_metrics
 from probes.metrics.statistic import Statistic
 from probes.models.edits import Edit
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.report.blocks import Cell, Chart, Section, Table
-from probes.report.comparison import HEADLINES, shown
+from probes.report.claims import USED, Verdict, beats_controls
+from probes.report.comparison import shown
 from probes.report.contrasts import probe_table
-from probes.report.ladder import USED, Rung, beats_controls
 from probes.report.runs import Run
+from probes.report.table import RunTable
 from probes.scoring.base import Scored
 
 CONTROLS = ("random", "order")
@@ -46,18 +47,21 @@ class Erase(EditingAnalysis):
     nll_limit: Positive | None = 500
     curve: tuple[Dose, ...] = (0.5,)
     refit: bool = True
+    # How many of the draws also get the costly measures: nll, a refit and the dose curve.
+    detail_draws: Positive = later(2)
 
     def run(self, evaluation: Evaluation) -> Outcome:
         trained, split = self._trained, held_out(evaluation)
         scored, edits = Scored(len(split.sentences)), self.edits("erased", self.dose)
-        refitted = self._refitted(evaluation, split, edits) if self.refit else {}
-        conditions: dict[Any, Sequence[Edit | None]] = {"intact": [None], **edits}
+        fewer = {name: own[: self.detail_draws] for name, own in edits.items()}
+        refitted = self._refitted(evaluation, split, fewer) if self.refit else {}
+        conditions: dict[Any, Sequence[Edit | None]] = {"intact": [None], **fewer}
         nll = self.nll(split, self.nll_limit, self._editing(conditions), scored)
         for metric, scores in {"nll": split_by(nll, conditions), **refitted}.items():
-            kind = Apart if isinstance(scores["intact"][0], Apart) else Mean
-            for name, draws in scores.items():
-                scored.metrics[PREFIXES[name] + metric] = kind(draws) if draws[1:] else draws[0]
-            add_contrasts(scored, metric, scores["erased"], {c: scores[c] for c in CONTROLS}, kind)
+            pooled = {name: condition_score(name, own) for name, own in scores.items()}
+            scored.metrics |= {PREFIXES[name] + metric: score for name, score in pooled.items()}
+            controls = {name: pooled[name] for name in CONTROLS}
+            scored.metrics |= contrasts(metric, pooled["erased"], controls)
         for name, own in edits.items():
             shares = [
                 e.subspace.variance_share(trained.moments["covariance"]) for e in own if e.subspace
@@ -66,9 +70,10 @@ class Erase(EditingAnalysis):
             scored.metrics[f"{name}_variance"] = (1 - left) * float(np.mean(shares))
 
         doses = sorted(set(self.curve) - {0, self.dose})
+        conditions |= edits
         conditions |= {
             (name, dose): [Edit(edit.subspace, dose) for edit in own]
-            for name, own in edits.items()
+            for name, own in fewer.items()
             for dose in doses
         }
         found = split_by(self.margins(self._editing(conditions)), conditions)
@@ -105,38 +110,46 @@ class Erase(EditingAnalysis):
             fits = (trained.refit(partial(e, goal=mean), examples, evaluation.setup) for e in own)
             scores[name] = [main_metric(scored, self.label)[1] for _, scored in fits]
         if whole.unit != "sentence":  # such as synsets
-            scores = {name: [Apart([each]) for each in own] for name, own in scores.items()}
+            for score in (score for own in scores.values() for score in own):
+                score.own_unit = whole.unit
         return {metric: scores}
 
     def _add_pairs(self, scored: Scored, margins: Mapping[Any, np.ndarray]) -> None:
-        for name, own in margins.items():
-            if name in PREFIXES:
-                self.add_pair_scores(scored, PREFIXES[name], own)
+        """`margins` holds (subspaces, items) for each condition, or (condition, dose)."""
+        at_full_dose = {}
+        for key, rows in margins.items():
+            name = key if key in PREFIXES else key[0]
+            values = rows if name == "random" else rows[0]
+            if key in PREFIXES:
+                self.add_pair_scores(scored, PREFIXES[name], values)
+                at_full_dose[name] = values
             else:
-                scored.metrics[_at_dose(*name)] = Apart([self.tally((own > 0).mean(0))])
-        for metric in ("pair_acc", "pair_margin"):
-            draws = {
-                name: [self.tally(m > 0 if metric == "pair_acc" else m) for m in margins[name]]
-                for name in ("erased", *CONTROLS)
-            }
-            add_contrasts(scored, metric, draws.pop("erased"), draws, Apart)
+                scored.metrics[_at_dose(*key)] = self.metric(values > 0)
+        right = {name: self.metric(values > 0) for name, values in at_full_dose.items()}
+        margin = {name: self.metric(values) for name, values in at_full_dose.items()}
+        for metric, scores in (("pair_acc", right), ("pair_margin", margin)):
+            controls = {name: scores[name] for name in CONTROLS}
+            scored.metrics |= contrasts(metric, scores["erased"], controls)
 
     @classmethod
-    def rungs(cls, seeds: Sequence[Run]) -> list[Rung]:
+    def verdicts(cls, seeds: Sequence[Run], table: RunTable) -> list[Verdict]:
         test = f"Accuracy on {shown(seeds[0]['analysis.suite'])} with the subspace erased, less"
         tests = {
             key_of(seeds[0], f"pair_acc_vs_{name}"): f"{test} the {LABELS[name].lower()} control's"
             for name in CONTROLS
         }
-        return beats_controls(seeds, USED, tests, sign=-1)
+        losses = (f"{LABELS[n].lower()} {cell(seeds, f'{p}nll').text}" for n, p in PREFIXES.items())
+        return beats_controls(seeds, USED, tests, sign=-1, note=f"NLL: {', '.join(losses)}")
 
     @classmethod
     def sections(cls, runs: Sequence[Run]) -> list[Section]:
         held = {key.partition("/")[2] for run in runs for key in run.results.metrics}
         columns = {"pair_acc": "Pair accuracy", "pair_margin": "Margin (bits)"}
         columns["nll"] = "Loss (nats a token)"
-        columns |= {m: f"Refitted {display_name(m)}" for m in HEADLINES if f"erased_{m}" in held}
-        caption = f"{charts.suites_of(runs)} With 95% intervals; those of differences are paired."
+        refitted = [metric for metric in headline_metrics() if f"erased_{metric}" in held]
+        columns |= {metric: f"Refitted {display_name(metric)}" for metric in refitted}
+        caption = f"{charts.suites_of(runs)} {charts.intervals_note(runs, 'pair_acc_vs_random')}"
+        caption += " Those of the corpus's scores are over its sentences or documents, and draws."
         probes = [(seeds[0], list(_rows(seeds, columns))) for seeds in ordered(runs)]
         header = ["Removed", "Variance", *columns.values()]
         blocks: list[str | Table | Chart] = [ABOUT, probe_table("erase", caption, header, probes)]
@@ -152,7 +165,9 @@ class Erase(EditingAnalysis):
         by = {f"{p}pair_acc_by_phenomenon": LABELS[name] for name, p in PREFIXES.items()}
         caption = "Pair accuracy by phenomenon, under each erasure."
         table = charts.breakdown_table(runs, "erase_by_phenomenon", caption, "pair_acc", by)
-        return [Section("Erasure", blocks), Section("Erasure by phenomenon", [table], folded=True)]
+        tests = charts.paradigm_table(runs, "erase_by_paradigm", "pair_acc", CONTROLS)
+        detail = Section("Erasure by paradigm and phenomenon", [*tests, table], folded=True)
+        return [Section("Erasure", blocks), detail]
 
 
 def _at_dose(condition: str, dose: float) -> str:

@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from probes.analyses.base import Analysis
 from probes.core.errors import ProbesError
 from probes.core.parts import Natural
@@ -12,7 +10,8 @@ from probes.data.readers import brackets, conll
 from probes.data.sentence import Split
 from probes.data.stimuli.nonsense import Jabberwocky, check_english
 from probes.methods.baselines import TreeOfLength, chain_tree, majority_trees
-from probes.metrics.names import display_name
+from probes.metrics.combined import Difference
+from probes.metrics.names import MAIN, display_name, listed_metrics
 from probes.metrics.statistic import Statistic
 from probes.pipeline.evaluate import Evaluation, require_text
 from probes.pipeline.outcome import Outcome
@@ -28,7 +27,6 @@ from probes.report.runs import Run
 from probes.scoring.base import Scored
 from probes.scoring.dependency import add_baseline
 
-_METRICS = ("uuas", "dspr", "root_acc", "nspr", "las", "parseval_f1", "labelled_f1", "accuracy")
 ABOUT = (
     "Nouns, verbs, adjectives and adverbs are replaced by non-words, and the trees stay the same. "
     "The drop is the part of a score that leans on knowing those words. The chain joins neighbours;"
@@ -100,23 +98,13 @@ class JabberwockyAnalysis(Analysis):
 
 def _rows(seeds: Sequence[Run]) -> Iterator[list[str | Cell]]:
     split = headline_split(seeds[0])
-    for metric in _METRICS:
+    for metric in listed_metrics(MAIN):
         key, ordinary = f"{split}/{metric}", f"{split}/ordinary_{metric}"
         if key in seeds[0].results.metrics:
             cells = [score_cell(seeds, ordinary), score_cell(seeds, key)]
             cells.append(difference_cell(seeds, ordinary, seeds, key))
             cells += [score_cell(seeds, f"{split}/{b}_{metric}") for b in ("chain", "majority")]
             yield [split, display_name(metric), *cells]
-
-
-class _Drop(Statistic):
-    """Both scores are taken on the same resample, so its interval is a paired one."""
-
-    def __init__(self, ordinary: Statistic, nonsense: Statistic) -> None:
-        self.ordinary, self.nonsense, self.units = ordinary, nonsense, ordinary.units
-
-    def values(self, weights: np.ndarray) -> np.ndarray:
-        return np.asarray(self.ordinary.values(weights) - self.nonsense.values(weights))
 
 
 def _add_ordinary(scored: Scored, ordinary: Scored) -> None:
@@ -127,7 +115,8 @@ def _add_ordinary(scored: Scored, ordinary: Scored) -> None:
         if isinstance(before, Statistic) and isinstance(score, Statistic):
             # A scorer's own baselines read no words, so there is nothing to compare.
             if not name.startswith(("left_", "right_", "ceiling_", "majority_")):
-                scored.metrics |= {f"ordinary_{name}": before, f"drop_{name}": _Drop(before, score)}
+                scored.metrics[f"ordinary_{name}"] = before
+                scored.metrics[f"drop_{name}"] = Difference(before, score)
         else:
             scored.metrics[f"ordinary_{name}"] = before
 

@@ -14,7 +14,7 @@ from probes.data.spans import Occurrence
 from probes.data.store.vectors import input_scaling
 from probes.figures.style import COLOURS, new_figure
 from probes.methods.distance import DistanceProbe
-from probes.metrics.bootstrap import interval
+from probes.metrics.compare import interval
 from probes.metrics.statistic import Tally
 from probes.pipeline.evaluate import Evaluation
 

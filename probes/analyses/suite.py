@@ -20,7 +20,9 @@ from probes.core.workspace import absolute
 from probes.data.sentence import Split
 from probes.data.stimuli.items import Item, value
 from probes.data.stimuli.suites import CREDITS, Suite, load_suite
-from probes.metrics.combined import Apart, Mean, luck
+from probes.metrics.combined import Draws
+from probes.metrics.items import item_scores
+from probes.metrics.names import headline_metrics
 from probes.metrics.statistic import Statistic, Tally
 from probes.models.edits import Edit, ProjectionKind
 from probes.models.network import WEIGHT_SHARE
@@ -29,7 +31,6 @@ from probes.models.text import TextEncoder
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.pipeline.subspaces import Trained, text_encoder
-from probes.report.comparison import HEADLINES
 from probes.scoring.base import Scored
 
 Dose = Annotated[float, Field(ge=0, le=1)]
@@ -148,20 +149,25 @@ class SuiteAnalysis(Analysis):
                 found.append(np.min([value(p, bits) for p in item.predictions], 0))
         return np.array(found).T
 
-    def tally(self, values: np.ndarray, by: str = "") -> Tally:
-        """The mean of one value an item; with `by`, for each paradigm or phenomenon."""
-        tally = Tally(len(values))
-        for unit, (item, each) in enumerate(zip(self._suite.items, values, strict=True)):
-            if not np.isnan(each):
-                tally.add(unit, each, 1, getattr(item, by) or item.paradigm if by else "")
+    def metric(self, values: np.ndarray) -> Statistic:
+        """The mean of one value an item, (items,), or of one a random draw, (draws, items)."""
+        return item_scores(values, [item.paradigm for item in self._suite.items])
+
+    def breakdown(self, values: np.ndarray, by: str) -> Tally:
+        """The mean of the same values for each "paradigm" or "phenomenon"."""
+        means = np.atleast_2d(values).mean(0)
+        tally = Tally(len(means))
+        for unit, (item, mean) in enumerate(zip(self._suite.items, means, strict=True)):
+            if not np.isnan(mean):
+                tally.add(unit, mean, 1, getattr(item, by) or item.paradigm)
         return tally
 
     def add_pair_scores(self, scored: Scored, prefix: str, margins: np.ndarray) -> None:
-        """`margins` is (draws, items)."""
-        for name, values in (("pair_acc", margins > 0), ("pair_margin", margins)):
-            scored.metrics[prefix + name] = Apart([self.tally(values.mean(0))])
+        """`margins` is (items,), or for random subspaces (draws, items)."""
+        scored.metrics[f"{prefix}pair_acc"] = self.metric(margins > 0)
+        scored.metrics[f"{prefix}pair_margin"] = self.metric(margins)
         for by in ("paradigm", "phenomenon"):
-            scored.breakdowns[f"{prefix}pair_acc_by_{by}"] = self.tally((margins > 0).mean(0), by)
+            scored.breakdowns[f"{prefix}pair_acc_by_{by}"] = self.breakdown(margins > 0, by)
 
     def items_csv(self, rows: Sequence[tuple[str, np.ndarray, Mapping[str, Any]]]) -> str:
         """For each condition: its name, its margins, and further columns with a value an item."""
@@ -224,8 +230,6 @@ class SuiteAnalysis(Analysis):
         model.encoder.release()
         scored.counts.update(+model.counts, items=len(self._suite.items))
         notes += self._suite.notes
-        if scored.unit != "item":
-            notes.append("Scores on the suite have intervals over its items.")
         if count := model.counts["texts_with_unknown_tokens"]:
             notes.append(f"Texts with characters that the tokenizer does not know: {count:,}.")
         if count := model.counts["items_with_equal_texts"]:
@@ -247,7 +251,7 @@ class EditingAnalysis(SuiteAnalysis):
 
     projection: ProjectionKind = "least_squares"
     dose: Dose = 1.0
-    draws: Annotated[Positive, Field(le=100)] = 3
+    draws: Annotated[Positive, Field(le=100)] = 8
     seed: Natural = 0
     _trained: Trained
 
@@ -284,18 +288,9 @@ def held_out(evaluation: Evaluation) -> Split:
     return evaluation.splits.get("test") or [*evaluation.splits.values()][-1]
 
 
-def add_contrasts(
-    scored: Scored,
-    metric: str,
-    own: Sequence[Statistic],
-    controls: Mapping[str, Sequence[Statistic]],
-    kind: type[Mean] = Mean,
-) -> None:
-    """`METRIC_vs_CONTROL` is the probe's score less the control's, with a paired interval."""
-    for name, draws in controls.items():
-        scored.metrics[f"{metric}_vs_{name}"] = kind(own, draws)
-        if len(draws) > 1:
-            scored.metrics[f"{metric}_vs_{name}_luck"] = luck(draws)
+def condition_score(condition: str, scores: Sequence[Statistic]) -> Statistic:
+    """One score from those of a condition's subspaces. Only "random" has several: its draws."""
+    return Draws(*scores) if condition == "random" else scores[0]
 
 
 def split_by(
@@ -308,10 +303,11 @@ def split_by(
 
 def main_metric(scored: Scored, label: str) -> tuple[str, Statistic]:
     """UUAS, or whichever score stands in its place for this probe."""
-    for name in HEADLINES:
-        if isinstance(score := scored.metrics.get(name), Statistic):
+    for name in headline_metrics(scored.metrics):
+        score = scored.metrics[name]
+        if isinstance(score, Statistic):
             return name, score
     raise ProbesError(
-        f"analysis={label} compares refitted probes by one of {', '.join(HEADLINES)}, and this "
-        "probe has none. Use a distance or polar probe."
+        f"analysis={label} compares refitted probes by one of {', '.join(headline_metrics())}, "
+        "and this probe has none. Use a distance or polar probe."
     )

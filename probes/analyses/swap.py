@@ -6,20 +6,21 @@ import numpy as np
 
 from probes.analyses import charts
 from probes.analyses.charts import LABELS, cell, key_of, ordered
-from probes.analyses.suite import EditingAnalysis, add_contrasts, held_out, split_by
+from probes.analyses.suite import EditingAnalysis, held_out, split_by
 from probes.core.errors import ProbesError
 from probes.data.stimuli.items import Item
 from probes.data.stimuli.suites import Suite
-from probes.metrics.combined import Apart
+from probes.metrics.combined import contrasts
 from probes.models.edits import Edit
 from probes.models.surprisal import Donor, Tokens
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.report.blocks import Chart, Section
+from probes.report.claims import USED, Verdict, beats_controls
 from probes.report.comparison import shown
 from probes.report.contrasts import probe_table
-from probes.report.ladder import USED, Rung, beats_controls
 from probes.report.runs import Run
+from probes.report.table import RunTable
 from probes.scoring.base import Scored
 
 CONTROLS = ("random", "order")
@@ -64,13 +65,13 @@ class Swap(EditingAnalysis):
         shifts = {name: np.array(margins[name]) - margins["intact"] for name in SHIFTS}
         split = held_out(evaluation)
         scored = Scored(len(self._suite.items), unit="item")
+        metrics = {}
         for name, metric in SHIFTS.items():
-            scored.metrics[metric] = Apart([self.tally(shifts[name].mean(0))])
-            scored.breakdowns[f"{metric}_by_paradigm"] = self.tally(
-                shifts[name].mean(0), "paradigm"
-            )
-        draws = {name: list(map(self.tally, shifts[name])) for name in ("swapped", *CONTROLS)}
-        add_contrasts(scored, "shift", draws.pop("swapped"), draws, Apart)
+            values = shifts[name] if name == "random" else shifts[name][0]
+            metrics[name] = scored.metrics[metric] = self.metric(values)
+            scored.breakdowns[f"{metric}_by_paradigm"] = self.breakdown(values, "paradigm")
+        controls = {name: metrics[name] for name in CONTROLS}
+        scored.metrics |= contrasts("shift", metrics["swapped"], controls)
         rows = [
             (name, own, {"shift": (own - margins["intact"][0]).tolist(), "draw": [draw] * len(own)})
             for name in groups
@@ -105,7 +106,7 @@ class Swap(EditingAnalysis):
         return base, Donor(source, links)
 
     @classmethod
-    def rungs(cls, seeds: Sequence[Run]) -> list[Rung]:
+    def verdicts(cls, seeds: Sequence[Run], table: RunTable) -> list[Verdict]:
         test = f"Shift in bits on {shown(seeds[0]['analysis.suite'])} from a swap, less"
         tests = {
             key_of(seeds[0], f"shift_vs_{name}"): f"{test} the {LABELS[name].lower()} control's"
@@ -118,14 +119,16 @@ class Swap(EditingAnalysis):
         columns = {metric: LABELS[name] for name, metric in SHIFTS.items()}
         by = {f"{metric}_by_paradigm": title for metric, title in columns.items()}
         columns |= {f"shift_vs_{name}": f"Probe less {LABELS[name].lower()}" for name in CONTROLS}
-        caption = f"{charts.suites_of(runs)} Shifts in bits, with paired 95% intervals."
+        caption = f"{charts.suites_of(runs)} Shifts in bits. "
+        caption += charts.intervals_note(runs, "shift_vs_random")
         probes = [(s[0], [[cell(s, metric) for metric in columns]]) for s in ordered(runs)]
         table = probe_table("swap", caption, list(columns.values()), probes)
         curves = charts.sweep_charts(runs, "swap", "Shift (bits)", "shift", SHIFTS)
         detail = charts.breakdown_table(runs, "swap_by_paradigm", "Shifts in bits.", "shift", by)
+        tests = charts.paradigm_table(runs, "swap_tests_by_paradigm", "shift", CONTROLS)
         return [
             Section("Swaps", [ABOUT, table, *(list(curves) or _at_each_layer(runs))]),
-            Section("Swaps by paradigm", [detail], folded=True),
+            Section("Swaps by paradigm", [detail, *tests], folded=True),
         ]
 
 

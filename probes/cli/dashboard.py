@@ -4,9 +4,8 @@ from argparse import ArgumentParser
 from typing import Any
 
 from probes.core.errors import ProbesError, first_line
+from probes.metrics.names import MAIN, listed_metrics
 from probes.runs.tracking import Tracking, is_logged_in
-
-METRICS = ("uuas", "dspr", "root_acc", "nspr", "las", "tree_las", "parseval_f1", "spearman")
 
 
 def dashboard(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -44,7 +43,9 @@ def build_workspace(entity: str, project: str) -> Any:
 
     sections = [
         workspaces.Section(
-            name=f"Scores against {axis}", panels=[panel(axis, m) for m in METRICS], is_open=True
+            name=f"Scores against {axis}",
+            panels=[panel(axis, m) for m in listed_metrics(MAIN)],
+            is_open=True,
         )
         for axis in ("layer", "rank")
     ]

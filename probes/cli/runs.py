@@ -50,11 +50,12 @@ def compare(parser: ArgumentParser, arguments: list[str]) -> None:
     from dataclasses import asdict
 
     from probes.cli.table import print_table
-    from probes.core.files import to_json
     from probes.report.paired import compare_runs, comparison_table, read_seeds
 
     first, second = read_seeds(options.first), read_seeds(options.second)
-    found = compare_runs(first, second)
+    found, left_out = compare_runs(first, second)
+    for message in left_out:
+        log.warning("%s", message)
     if options.json:
         print(to_json({key: asdict(comparison) for key, comparison in found.items()}), end="")
     else:

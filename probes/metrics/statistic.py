@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,29 +18,51 @@ Record = tuple[int, Hashable, float, float]  # unit, stratum, numerator, denomin
 RESAMPLED_PAIRS = 100_000
 
 
+@dataclass(frozen=True)
+class Variance:
+    """What seeds or random draws add to a score's variance. They are too few to resample."""
+
+    source: Literal["seeds", "draws"]
+    value: float
+    freedom: int  # its degrees of freedom; with 0 the variance is unknown
+
+
 class Statistic(ABC):
-    """A score over units that can be drawn with replacement: sentences, recordings, synsets."""
+    """A score over units that can be drawn with replacement: sentences, test items, synsets."""
 
     units: int
     resamples: int = RESAMPLES
-    # The document of each unit, numbered from 0. If set, whole documents are drawn instead.
+    # The document or paradigm of each unit, numbered from 0. If set, those are drawn whole.
     documents: np.ndarray | None = None
+    # What its units are, such as "item", if they are not those of the split that it belongs to.
+    own_unit: str | None = None
 
     @abstractmethod
     def values(self, weights: np.ndarray) -> np.ndarray:
         """The score if unit u counts `weights[k, u]` times, (k, units) -> (k,); may be NaN."""
 
     def value(self) -> float | None:
+        """The score itself, or None if it is undefined."""
         value = float(self.values(np.ones((1, self.units)))[0])
         return value if np.isfinite(value) else None
 
     def limits(self) -> tuple[float, float]:
-        """What no interval may reach past."""
+        """The lowest and highest possible score, which no interval may pass."""
         return -np.inf, np.inf
+
+    def trials(self) -> float | None:
+        """If the score is a proportion, or a difference of two: how many answers it counts."""
+        return None
+
+    def variances(self) -> list[Variance]:
+        """The sources of variance that resampling its units does not show."""
+        return []
 
     def among(self, kept: np.ndarray) -> "Statistic | float | None":
         """The score of the units that `kept` marks, (units,)."""
-        value = float(self.values(kept[None].astype(float))[0]) if kept.any() else np.nan
+        if not kept.any():
+            return None
+        value = float(self.values(kept[None].astype(float))[0])
         return value if np.isfinite(value) else None
 
 
@@ -54,6 +78,7 @@ class Tally(Statistic):
         self.records: list[Record] = []
 
     def add(self, unit: int, numerator: float, denominator: float, stratum: Hashable = "") -> None:
+        """Count `numerator` out of `denominator` for one unit."""
         if denominator:
             self.records.append((int(unit), stratum, float(numerator), float(denominator)))
             self.__dict__.pop("_matrices", None)
@@ -86,37 +111,55 @@ class Tally(Statistic):
             return np.asarray((weights @ numerators).sum(1) / (weights @ denominators).sum(1))
 
     def limits(self) -> tuple[float, float]:
-        if any(abs(top) > bottom for _, _, top, bottom in self.records):
+        if any(abs(numerator) > denominator for _, _, numerator, denominator in self.records):
             return super().limits()
-        return -float(any(top < 0 for _, _, top, _ in self.records)), 1
+        has_negative = any(numerator < 0 for _, _, numerator, _ in self.records)
+        return (-1.0 if has_negative else 0.0), 1.0
+
+    def trials(self) -> float | None:
+        _, numerators, denominators = self._matrices
+        are_counts = not np.any(numerators.data % 1)
+        if self.records and are_counts and self.limits() == (0, 1):
+            return float(denominators.sum())
+        return None
 
     def among(self, kept: np.ndarray) -> "Tally":
         part = Tally(self.units)
         part.records = [record for record in self.records if kept[record[0]]]
         return part
 
-    def _jackknife(self) -> tuple[float, np.ndarray]:
-        """The score, and how much lower it is without each unit, centred; (units,)."""
-        strata, numerators, denominators = self._matrices
-        cells = denominators.tocoo()
-        unit, stratum = cells.coords
-        tops, bottoms = numerators.sum(0), denominators.sum(0)
-        ratios, rest = tops / bottoms, bottoms[stratum] - cells.data
-        score, alone = float(ratios.mean()), rest <= 0
-        without = (tops[stratum] - numerators[unit, stratum]) / np.where(alone, 1, rest)
-        lost = ratios[stratum] - np.where(alone, score, without)
-        remaining = len(strata) - np.bincount(unit, alone, self.units)
-        influence = np.bincount(unit, lost, self.units) / np.maximum(remaining, 1)
-        return score, influence - influence.mean()
-
     def by_stratum(self) -> dict[str, dict[str, float]]:
         """Each stratum's own score, and the count that it rests on."""
         strata, numerators, denominators = self._matrices
         totals = zip(strata, numerators.sum(0), denominators.sum(0), strict=True)
-        return {str(s): {"score": float(a / b), "count": float(b)} for s, a, b in totals}
+        return {
+            str(stratum): {"score": float(numerator / count), "count": float(count)}
+            for stratum, numerator, count in totals
+        }
+
+    def _jackknife(self) -> tuple[float, np.ndarray]:
+        """The score, and how much lower it is without each unit, centred; (units,)."""
+        strata, numerators, denominators = self._matrices
+        numerator_totals = numerators.sum(0)
+        denominator_totals = denominators.sum(0)
+        ratios = numerator_totals / denominator_totals
+        score = float(ratios.mean())
+
+        # One entry for each unit and stratum that it has a part in.
+        cells = denominators.tocoo()
+        unit, stratum = cells.coords
+        rest = denominator_totals[stratum] - cells.data
+        alone = rest <= 0  # without this unit, the stratum is gone
+        without = (numerator_totals[stratum] - numerators[unit, stratum]) / np.where(alone, 1, rest)
+        lost = ratios[stratum] - np.where(alone, score, without)
+
+        strata_left = len(strata) - np.bincount(unit, alone, self.units)
+        influence = np.bincount(unit, lost, self.units) / np.maximum(strata_left, 1)
+        return score, influence - influence.mean()
 
     @cached_property
     def _matrices(self) -> tuple[list[Hashable], csr_array, csr_array]:
+        """The strata, and the sums of numerators and of denominators, each (units, strata)."""
         units, strata, numerators, denominators = tuple(zip(*self.records, strict=True)) or [()] * 4
         names = sorted(set(strata))
         column = {name: index for index, name in enumerate(names)}
@@ -127,30 +170,17 @@ class Tally(Statistic):
 
 def spearman(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Along the last axis, with ties given their mean rank; NaN where either side is constant."""
-    a, b = _centred_ranks(first), _centred_ranks(second)
+    from scipy.stats import rankdata  # slow to import, and a report needs it only for pairs
+
+    middle = (first.shape[-1] + 1) / 2
+    a = rankdata(first, axis=-1).astype(float) - middle
+    b = rankdata(second, axis=-1).astype(float) - middle
     with np.errstate(invalid="ignore"):
         return np.asarray((a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1)))
 
 
-def _centred_ranks(values: np.ndarray) -> np.ndarray:
-    """scipy.stats.rankdata less its mean, without the second that scipy.stats takes to import."""
-    size = values.shape[-1]
-    if not values.size:
-        return np.zeros(values.shape)
-    rows = values.reshape(-1, size)
-    order = (rows.argsort(-1) + np.arange(0, rows.size, size)[:, None]).ravel()
-    ordered, new = rows.ravel()[order], np.ones(rows.size, bool)
-    new[1:] = ordered[1:] != ordered[:-1]
-    new[::size] = True
-    starts = np.flatnonzero(new)  # of each run of ties
-    counts, ranks = np.diff(starts, append=rows.size), np.empty(rows.shape)
-    ranks.ravel()[order] = np.repeat(starts % size + (counts - size) / 2, counts)
-    ranks[np.isnan(ordered[size - 1 :: size])] = np.nan  # which sorts last
-    return ranks.reshape(values.shape)
-
-
 class PairSpearman(Statistic):
-    """Pairs share items, so they are not independent: a pair weighs the product of its units.
+    """Spearman's correlation over pairs of units. A pair weighs the product of its units' weights.
 
     `predicted` and `gold` are (pairs,), and `ends` holds the unit of each end, (2, pairs).
     If they are a sample of the pairs, `score` is that of all of them.
@@ -172,7 +202,8 @@ class PairSpearman(Statistic):
         self._ends = ends[:, kept]
         self._ties = [np.unique(side[kept], return_inverse=True)[1] for side in (predicted, gold)]
         # Resamples of the thinned pairs are centred on the score of all of them.
-        score = float(spearman(predicted, gold)) if score is None else score
+        if score is None:
+            score = float(spearman(predicted, gold))
         self._offset = score - self._weighted(np.ones(units))
 
     def sample(self) -> dict[str, np.ndarray]:
@@ -189,7 +220,8 @@ class PairSpearman(Statistic):
         """The correlation if each pair were repeated as often as its weight."""
         unit_weights = np.ascontiguousarray(unit_weights)
         weights = unit_weights[self._ends[0]] * unit_weights[self._ends[1]]
-        ranks, spread = [], 1.0
+        ranks = []
+        spread = 1.0
         for ties in self._ties:
             sizes = np.bincount(ties, weights)
             reached = sizes.cumsum()

@@ -14,7 +14,7 @@ import probes
 from probes.data.overlap import Seen
 from probes.data.sentence import Split
 from probes.figures.style import render
-from probes.metrics.bootstrap import interval
+from probes.metrics.compare import interval, sampled
 from probes.metrics.statistic import Statistic
 from probes.pipeline.activations import Setup
 from probes.pipeline.experiment import Experiment
@@ -123,6 +123,7 @@ def _results(
         config=experiment.model_dump(mode="json"),
         metrics={k: s.value() if isinstance(s, Statistic) else s for k, s in scores.items()},
         intervals={k: interval(s) for k, s in scores.items() if isinstance(s, Statistic)},
+        sampled=_sampled(outcome, data.resampled),
         breakdowns={
             f"{name}/{key}": tally.by_stratum()
             for name, each in scored
@@ -139,6 +140,16 @@ def _results(
         versions={"geometric-probes": probes.__version__} | {n: version(n) for n in _LIBRARIES},
         **outcome.extra,
     )
+
+
+def _sampled(outcome: Outcome, resampled: Mapping[str, str]) -> dict[str, list[str]]:
+    """What each interval covers, for the metrics where that is not just their split's units."""
+    found = {}
+    for split, scored in outcome.scored.items():
+        for metric, score in scored.metrics.items():
+            if isinstance(score, Statistic) and (score.own_unit or score.variances()):
+                found[f"{split}/{metric}"] = sampled(score, resampled[split])
+    return found
 
 
 def _figures(

@@ -5,7 +5,7 @@ import numpy as np
 from probes.data.overlap import Seen, is_leak
 from probes.data.sentence import Split
 from probes.metrics.bootstrap import number_documents
-from probes.metrics.names import DISPLAY_NAMES, format_score
+from probes.metrics.names import METRICS, format_score
 from probes.metrics.statistic import Statistic
 from probes.scoring.base import Scored
 
@@ -22,12 +22,14 @@ def check_overlap(scored: Scored, split: Split, seen: Seen) -> None:
         return
     unseen, sentences = ~np.any(list(leaks.values()), 0), _sentences(scored, split)
     quoted = []
-    for name, title in DISPLAY_NAMES.items():
+    for name, metric in METRICS.items():
         score = scored.metrics.get(name)
-        if isinstance(score, Statistic) and sentences is not None and unseen.any():
+        if not isinstance(score, Statistic) or score.own_unit:
+            continue
+        if sentences is not None and unseen.any():
             part = scored.metrics[f"unseen_{name}"] = score.among(unseen[sentences])
             value = part.value() if isinstance(part, Statistic) else part
-            quoted.append(f"{title} is {format_score(name, value)}")
+            quoted.append(f"{metric.label} is {format_score(name, value)}")
     rest = f"On the {unseen.sum():,} unseen ones, {', '.join(quoted[:_MOST_QUOTED])}."
     for name, found in leaks.items():
         scored.notes.append(
@@ -52,7 +54,7 @@ def resample_documents(scored: Scored, split: Split | None) -> str:
             )
         return scored.unit
     for score in (*scored.metrics.values(), *scored.breakdowns.values()):
-        if isinstance(score, Statistic):
+        if isinstance(score, Statistic) and not score.own_unit:
             score.documents = documents
     scored.counts["documents"] = int(documents.max()) + 1
     return "document"

@@ -108,7 +108,6 @@ def run_table(results: Results) -> Table:
             for k in keys
         )
         rows.append([display_name(name), *cells])
-    units = " and ".join(f"{unit}s" for unit in dict.fromkeys(results.data.resampled.values()))
     header = ["", *splits]
     if any("/" in split for split in splits):
         trained = "mean of those trained on"
@@ -117,4 +116,29 @@ def run_table(results: Results) -> Table:
     if len(splits) > 3:
         turned = [list(column) for column in zip(header, *rows, strict=True)]
         header, rows = list(map(str, turned[0])), turned[1:]
-    return Table("run", f"With 95% intervals over {units or 'sentences'}.", header, rows)
+    return Table("run", intervals_note(results), header, rows)
+
+
+def sampled_words(sources: Sequence[str]) -> str:
+    """From ["paradigm", "item", "random draw"] to "paradigms, items and random draws"."""
+    plurals = [f"{source}s" for source in sources]
+    return " and ".join(filter(None, [", ".join(plurals[:-1]), plurals[-1]]))
+
+
+def intervals_note(results: Results) -> str:
+    """What a run's intervals cover, which may differ from one metric to another."""
+    kinds: dict[str, None] = {}
+    has_draws = False
+    for key in results.intervals:
+        split = key.rpartition("/")[0]
+        sources = results.sampled.get(key) or [results.data.resampled.get(split, "sentence")]
+        has_draws = has_draws or "random draw" in sources
+        kinds[sampled_words([source for source in sources if source != "random draw"])] = None
+    on_items = [units for units in kinds if units.endswith("items")]
+    others = " and ".join(units for units in kinds if units not in on_items)
+    if on_items and others:
+        covered = f"{on_items[0]} for scores on the suite, and over {others} for the rest"
+    else:
+        covered = on_items[0] if on_items else others or "sentences"
+    draws = " Those of a random control also cover its draws." if has_draws else ""
+    return f"With 95% intervals over {covered}.{draws}"

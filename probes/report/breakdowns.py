@@ -8,13 +8,15 @@ from functools import cache
 import numpy as np
 
 from probes.figures.style import COLOURS
-from probes.metrics.bootstrap import interval
+from probes.metrics.compare import interval
 from probes.metrics.names import display_name
 from probes.metrics.statistic import Statistic
 from probes.report.blocks import Cell, Chart, Section, Table
-from probes.report.comparison import Group, Series, groups, shown_split
+from probes.report.comparison import Series, shown_split
+from probes.report.groups import Group
 from probes.report.plot import Axis, Panel, chart, line_of
 from probes.report.runs import Estimate, Run, group_by
+from probes.report.table import RunTable
 from probes.runs.results import is_intact
 
 MOST_STRATA, MOST_POINTS, MOST_BASELINES = 24, 130, 2
@@ -28,9 +30,9 @@ Strata = dict[str, tuple[Estimate, float]]  # each with its count
 Words = dict[str, np.ndarray]
 
 
-def breakdowns_sections(runs: Sequence[Run]) -> Iterator[Section]:
+def breakdowns_sections(runs: RunTable) -> Iterator[Section]:
     tables: list[Table] = []
-    for group in groups(runs):
+    for group in runs.groups:
         run, split = group.runs[0], shown_split(group.runs, "dev")
         if run.sentences(split) != run.results.counts.get(f"{split}/sentences"):
             continue  # its per-word file has other treebanks too

@@ -25,13 +25,15 @@ from probes.report.comparison import applies, place_in_order
 from probes.report.contrasts import decoders_sections, scores_section, selectivity_sections
 from probes.report.curves import curves_sections
 from probes.report.emergence import emergence_sections
-from probes.report.ladder import ladder_sections
 from probes.report.models import model_size_sections, targets_sections
 from probes.report.options import Options
-from probes.report.runs import Run, find_runs, group_by
+from probes.report.pairwise_tests import item_tests_sections
+from probes.report.runs import Run, find_runs
 from probes.report.selection import select
 from probes.report.summary import all_runs_sections, best_layers_sections
+from probes.report.table import RunTable
 from probes.report.transfer import transfer_sections
+from probes.report.verdicts import verdicts_sections
 
 _MANIFEST = ".files.json"  # what the last report wrote, so that none of it is left stale
 _DPI = 300
@@ -43,8 +45,7 @@ B = TypeVar("B", Table, Chart)
 
 def analysis_sections(runs: Sequence[Run]) -> Iterator[Section]:
     """What each analysis makes of its own runs."""
-    analysed = (run for run in runs if run.results.analysis)
-    for kind, own in group_by(analysed, lambda run: (run.results.analysis or {})["kind"]).items():
+    for kind, own in RunTable(runs).analyses.items():
         try:
             for run in own:
                 refuse_enclosed_code(kind, run.folder)
@@ -55,10 +56,10 @@ def analysis_sections(runs: Sequence[Run]) -> Iterator[Section]:
             yield from analysis.sections(own)
 
 
-SECTIONS: Sequence[Callable[[Sequence[Run]], Iterable[Section]]] = (
+SECTIONS: Sequence[Callable[[RunTable], Iterable[Section]]] = (
     caveats_sections,
     best_layers_sections,
-    ladder_sections,
+    verdicts_sections,
     curves_sections,
     breakdowns_sections,
     decoders_sections,
@@ -67,6 +68,7 @@ SECTIONS: Sequence[Callable[[Sequence[Run]], Iterable[Section]]] = (
     model_size_sections,
     selectivity_sections,
     analysis_sections,
+    item_tests_sections,
     transfer_sections,
     all_runs_sections,
 )
@@ -82,7 +84,7 @@ def build_report(root: Path, folder: Path | None = None, options: Options | None
 def compose(root: Path, options: Options) -> Report:
     """Nothing is drawn or written yet."""
     found, warnings = find_runs(root)
-    runs = select(found, options, root)
+    runs = RunTable(select(found, options, root))
     sections = [section for build in SECTIONS for section in build(runs)]
     warnings += dict.fromkeys(text for section in sections for text in section.warnings)
     folders = {run.folder for run in runs}

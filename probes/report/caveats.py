@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from probes.report.blocks import Section, Table
-from probes.report.comparison import Group, groups, shown, varying_keys
+from probes.report.comparison import shown, varying_keys
+from probes.report.groups import Group
 from probes.report.runs import Run, group_by
+from probes.report.table import RunTable
 
 # A model's other settings say which model it is, and these how it is read.
 _READING = tuple(f"model.{key}" for key in ("pooling", "site", "spacing", "start_token", "window"))
 _OWN_FIGURES = " On the "  # in a note on overlap, what follows differs from run to run
 
 
-def caveats_sections(runs: Sequence[Run]) -> Iterator[Section]:
-    hidden = [text for group in groups(runs) for text in _unnamed_differences(group)]
+def caveats_sections(runs: RunTable) -> Iterator[Section]:
+    hidden = [text for group in runs.groups for text in _unnamed_differences(group)]
     leaks = (note for run in runs for note in run.results.notes if " overlap: " in note)
     warnings = [*dict.fromkeys(note.partition(_OWN_FIGURES)[0] for note in leaks)]
     blocks: list[str | Table] = [*_data_table(runs), *hidden, *notes(runs)]

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from probes.figures.style import COLOURS
 from probes.metrics.names import display_name
 from probes.report.blocks import Chart, Section
-from probes.report.comparison import AXES, Group, Series, applies, groups, shown_split, varying_keys
+from probes.report.comparison import AXES, Series, applies, shown_split, varying_keys
+from probes.report.groups import Group
 from probes.report.plot import GREY, Axis, Line, Panel, chart, line_of
 from probes.report.runs import Run, estimate, group_by, same_except
+from probes.report.table import RunTable
 
 MOST_PARTS = 6
 
@@ -23,9 +25,9 @@ class Curve:
         return next(iter(self.points.values()))[0]
 
 
-def curves_sections(runs: Sequence[Run]) -> Iterator[Section]:
+def curves_sections(runs: RunTable) -> Iterator[Section]:
     options, drawn = runs[0].options, set()
-    for group in groups(runs):
+    for group in runs.groups:
         swept = [key for key in varying_keys(group.runs) if key not in AXES]
         keys = options.axis or filter(options.draws, ("layer", "rank", *swept))
         found = {key: own for key in keys if (own := list(_charts(group, key)))}

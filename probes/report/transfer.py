@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 from scipy.linalg import subspace_angles
 
 from probes.figures.style import new_figure, wrap
-from probes.metrics.names import display_name, is_share
+from probes.metrics.names import display_name, headline_metrics, is_share
 from probes.report.blocks import Cell, Chart, Section, Table
 from probes.report.comparison import control_of
 from probes.report.contrasts import (
@@ -23,6 +23,7 @@ from probes.report.contrasts import (
     names,
     naming_keys,
     probe_table,
+    same_sentences,
     score_cell,
     seed_groups,
 )
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_MAIN_METRICS = ("uuas", "parseval_f1", "edge_f1", "root_acc", "spearman", "accuracy")
 CHAIN = "chain baseline"
 ABOUT = (
     "Each row is a probe, named after its training data, and each column the data that it was "
@@ -109,7 +109,7 @@ def _place(run: Run) -> tuple[Any, ...]:
 
 def _metrics(run: Run) -> list[str]:
     present = {key.rpartition("/")[2] for key in run.results.metrics}
-    main = [metric for metric in _MAIN_METRICS if metric in present][:1]
+    main = headline_metrics(present)[:1]
     return main + [metric for metric in ("las", "tree_las") if metric in present][:1]
 
 
@@ -120,11 +120,10 @@ def _is_transfer(run: Run) -> bool:
     return not run.is_fit and run.results.data.digests[headline_split(run)] not in own
 
 
-def _probe_settings(run: Run) -> str:
-    free = ("seed", "precision", "model.revision", "model.train", "model.dev", "model.test")
-    kept = {k: v for k, v in run.settings.items() if k not in free and not k.startswith("dataset")}
-    weights = {k: v for k, v in run.results.weights.items() if k != "random_seed"}
-    return json.dumps([kept, weights], sort_keys=True)
+def _probe_settings(run: Run) -> tuple[str, str]:
+    """A key shared by one probe's runs on any data."""
+    files = ("model.train", "model.dev", "model.test")
+    return same_except(run, "dataset", "seed", "precision", "model.revision", *files), run.weights
 
 
 def _data_name(settings: Mapping[str, Any], split: str, provenance: str, fit: bool = False) -> str:
@@ -239,10 +238,8 @@ def _unseen_relations(matrix: _Matrix) -> list[str]:
 def _other_weights(runs: Sequence[Run]) -> list[Section]:
     """Each frozen probe on other weights, beside its own model and a probe trained afresh."""
 
-    def question(run: Run) -> list[Any]:
-        settings = json.loads(same_except(run, "model", "other_weights", "precision", "seed"))[0]
-        scored = run.results.data.digests[headline_split(run)]
-        return [settings, scored, run.results.origin.digests["train"]]
+    def question(run: Run) -> Hashable:
+        return same_sentences(run, "model", "other_weights", "precision", "seed")
 
     def peers(seeds: list[Run], weights: dict[str, Any]) -> list[Run]:
         alike = (r for r in runs if not r["other_weights"] and question(r) == question(seeds[0]))

@@ -66,6 +66,8 @@ class Results(_Stored):
     config: dict[str, Any]
     metrics: dict[str, float | None]
     intervals: dict[str, tuple[float, float] | None] = {}
+    # What each interval covers, where that is not just its split's `data.resampled`.
+    sampled: dict[str, list[str]] = {}
     breakdowns: dict[str, dict[str, dict[str, float]]] = {}
     counts: dict[str, int] = {}
     notes: list[str] = []

@@ -153,9 +153,10 @@ def test_erase_finds_the_planted_subspace_that_is_used(language_model, probed, t
         (path := tmp_path / f"{axis}.safetensors").write_bytes(saved.to_bytes())
         out, options = tmp_path / f"axis-{axis}", {"projection": "orthogonal", "refit": False}
         run = evaluate(path, out / "run", "erase", suite=str(pairs), **options, **loaded)
-        found.append((run.metrics["test/erased_pair_acc"], dict(ladder(out))["Used by the model"]))
+        is_harmed = run.intervals["test/pair_acc_vs_random"][1] < 0
+        found.append((run.metrics["test/erased_pair_acc"], is_harmed))
         assert run.metrics["test/pair_acc"] == 1
-    assert found == [(0.5, "yes"), (1, "no evidence")]
+    assert found == [(0.5, True), (1, False)]
 
 
 @pytest.mark.parametrize("aligned", [True, False])
@@ -196,9 +197,7 @@ def test_basis_tells_planted_axes_from_rotated_ones(cli, tmp_path, aligned):
     )
     assert (run.metrics["dev/native_uuas"] > 0.9) == aligned
     assert run.metrics["dev/rotated_uuas"] < 0.8
-    assert dict(ladder(run.folder))["Aligned with its axes"] == (
-        "yes" if aligned else "no evidence"
-    )
+    assert (run.results["intervals"]["dev/uuas_vs_rotated"][0] > 0) == aligned
     cli("evaluate", f"run={fit.folder}", "analysis=behaviour").refused("HDF5")
 
 
@@ -240,7 +239,7 @@ def test_a_sweep_has_curves_and_a_ladder(cli, quick, language_model):
     runs = probes.read_runs(done.folder)
     assert runs.analysis.value_counts().to_dict() == {"erase": 2, "swap": 2, "behaviour": 1}
     verdicts = [verdict for _, verdict in ladder(done.folder)]
-    assert verdicts == ["no evidence", "not tested", "no evidence", "no evidence", "not tested"]
+    assert verdicts == ["not tested"] * 5  # there is no random_init
 
 
 # The items that GPT-2 gets wrong in Hu et al. (2020), from cpllab/syntactic-generalization:

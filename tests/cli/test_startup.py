@@ -1,24 +1,18 @@
 import subprocess
 import sys
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis.extra.numpy import array_shapes, arrays
-from hypothesis.strategies import sampled_from
-from scipy.stats import rankdata
 
 from probes.cli.main import main
 from probes.core.workspace import Workspace
 from probes.data.readers import conll, remembered
-from probes.metrics.statistic import _centred_ranks
 from tests.support import CASES, DEMO, ROOT, cases, wandb_runs, write_treebank
 
 WARM_RUN = """
 import sys
 from probes.cli.main import main
 assert main(sys.argv[1:]) == 0
-heavy = {"torchmetrics", "torch._dynamo", "transformers", "scipy.stats", "pandas", "sympy"}
+heavy = {"torchmetrics", "torch._dynamo", "transformers", "pandas", "sympy"}
 assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
 
 from pytorch_lightning.core.module import Metric
@@ -36,12 +30,6 @@ def test_a_warm_run_imports_nothing_heavy_that_it_does_not_use(cli, quick, tmp_p
     subprocess.run([sys.executable, "-c", WARM_RUN, *arguments], cwd=ROOT, check=True)
     (logged,) = wandb_runs(tmp_path / "warm")
     assert logged["history"][-1].items() >= expected.items()
-
-
-@given(arrays(float, array_shapes(), elements=sampled_from([0, 1, 2.5, -3, np.inf, np.nan])))
-def test_ranks_are_those_of_scipy(values):
-    expected = rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2
-    np.testing.assert_array_equal(_centred_ranks(values), expected)
 
 
 @pytest.mark.parametrize("name", cases("conllu", "read"))

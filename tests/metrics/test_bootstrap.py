@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from probes.metrics.bootstrap import compare, interval
+from probes.metrics.compare import compare, interval
 from probes.metrics.statistic import Tally
 
 SENTENCES, TRIALS = 300, 400

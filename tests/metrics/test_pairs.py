@@ -13,7 +13,7 @@ from probes.data.sentence import Split
 from probes.data.store.entry import Entry
 from probes.data.store.vectors import Vectors
 from probes.data.targets.pairs import SCORED_PAIRS, Items, PairExamples, category_means
-from probes.metrics.bootstrap import compare, interval
+from probes.metrics.compare import compare, interval
 from probes.metrics.statistic import RESAMPLED_PAIRS, PairSpearman
 from probes.runs.results import Results, write_run
 from probes.runs.statistics import read_statistics, statistic_files

@@ -3,7 +3,7 @@
 import numpy as np
 
 from probes.core.files import to_csv
-from probes.metrics.bootstrap import interval
+from probes.metrics.compare import interval
 from probes.metrics.statistic import Tally
 from probes.runs.results import Results, write_run
 from probes.runs.statistics import statistic_files

@@ -5,8 +5,7 @@ import pytest
 from scipy import stats
 
 import probes
-from probes.metrics.bootstrap import Comparison, compare
-from probes.report.paired import Pooled, holm, paired_test
+from probes.metrics.compare import compare, holm
 from tests.report.planted import EDGES, plant, tally
 
 
@@ -17,21 +16,20 @@ def bold(folder, **options):
 
 
 def test_holm_worked_out_on_paper():
-    tests = [Comparison(0, (0, 0), p) for p in (0.04, 0.01, 0.6, 0.03, 0.7)]
-    assert [test.p_holm for test in holm(tests)] == pytest.approx([0.12, 0.05, 1, 0.12, 1])
+    assert holm([0.04, 0.01, 0.6, 0.03, 0.7]) == pytest.approx([0.12, 0.05, 1, 0.12, 1])
 
 
-def test_below_the_floor_p_follows_the_paired_t_test():
+def test_a_small_p_follows_the_paired_t_test():
     first, second = np.random.default_rng(0).binomial(EDGES, [[0.57], [0.5]], (2, 200))
     expected = stats.ttest_rel(first, second).pvalue
-    assert expected < 1e-4 < compare([tally(first)], [tally(second)]).p_value
-    found = paired_test(Pooled([tally(first)]), Pooled([tally(second)]))
+    assert expected < 1e-4
+    found = compare(tally(first), tally(second))
     assert np.log10(found.p_value) == pytest.approx(np.log10(expected), rel=0.2)
 
 
 def test_where_seeds_outweigh_the_data_it_is_welchs_test():
     sides = [[10, 14, 15], [9, 10, 12, 11]]  # every sentence alike, so only the seeds vary
-    found = paired_test(*(Pooled([tally([right] * 50) for right in side]) for side in sides))
+    found = compare(*([tally([right] * 50) for right in side] for side in sides))
     expected = stats.ttest_ind(*(np.array(side) / EDGES for side in sides), equal_var=False)
     assert found.p_value == pytest.approx(expected.pvalue)
     assert found.interval == pytest.approx(tuple(expected.confidence_interval()))
