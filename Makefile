@@ -18,11 +18,12 @@ demo: .venv/installed
 
 install: .venv/installed
 
+# The quick tier touches every probe, reader and analysis. CI runs it, and then the rest.
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
 
 test-slow: .venv/installed-dev
-	$(BIN)/python -m pytest -q -m slow
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
 
 # The CUDA tests would all skip without a GPU, which must not look like a pass.
 gpu-check: .venv/installed-dev

@@ -59,6 +59,24 @@ def test_a_failure_of_wandb_costs_no_results(cli, quick, monkeypatch, method):
     assert run.err.count("W&B failed") == 1
 
 
+def test_a_failed_start_leaves_the_callers_own_run_going(cli, quick, monkeypatch, tmp_path):
+    import wandb
+
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setattr("probes.callbacks.logger.START_SECONDS", 1)
+    with loopback_server({}) as (url, _):  # it answers every request with an error
+        monkeypatch.setenv("WANDB_BASE_URL", url)
+        (tmp_path / "own").mkdir()
+        with wandb.init(mode="offline", dir=tmp_path / "own") as own:
+            run = cli("train", *quick, *DEMO, "wandb.mode=online")
+            own.log({"afterwards": 1})
+    assert "logging offline" in run.err
+    (callers,) = wandb_runs(tmp_path / "own")
+    assert callers["history"][-1]["afterwards"] == 1
+    assert any(each["history"] for each in wandb_runs(run.folder))
+
+
 def test_online_only_when_logged_in(monkeypatch, tmp_path):
     assert Tracking().chosen_mode() == Tracking(mode="online").chosen_mode() == "offline"
     (tmp_path / "netrc").write_text("machine api.wandb.ai login user password 0123")

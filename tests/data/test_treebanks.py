@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import probes
+from probes.core.errors import ProbesError
+from probes.core.workspace import Workspace
+from probes.data.corpora.base import Request
+from probes.data.corpora.treebanks import Treebanks
 from probes.data.examples import Batching, SentenceExamples
 from probes.data.readers import conll
 from probes.data.sentence import Split
@@ -102,6 +106,47 @@ def test_mistakes_are_refused(train, release):
     train("dataset.hold_out=[Aa,Bb,Cc]").refused("no treebank is left")
     train("dataset.hold_out=Dd").refused("withheld")
     train(f"dataset.folder={release}/UD_Bb-DevOnly").refused("no subfolder", "dataset=conllu")
+
+
+def load_files(folder, names):
+    """The corpus of files with 30, 20 and 10 sentences."""
+    for count, name in zip((30, 20, 10), names, strict=False):
+        (folder / name).parent.mkdir(exist_ok=True)
+        write_treebank(folder / f"{name}.conllu", count, count)
+    request = Request(Workspace.at(None, None), "dependency", True)
+    return Treebanks(folder=str(folder)).load(request)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "trainset devset testset",
+        "frTrain frDev frTest",
+        "en.trn en.dev en.tst",
+        "FR_TRAINING FR_VALID FR_TESTDATA",
+        "UDTrain1 UDDev1 UDTest1",
+        "test_corpus-train test_corpus-dev test_corpus-test",
+    ],
+)
+def test_splits_are_found_as_people_name_them(tmp_path, names):
+    corpus = load_files(tmp_path, [f"fr/{name}" for name in names.split()])
+    sizes = {name: len(split.sentences) for name, split in corpus.splits.items()}
+    assert sizes == {"train": 30, "dev": 20, "test": 10}
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["fr/frtrain fr/frdev fr/frtest", "fr/main fr/heldout", "fr/train fr/eval", "train/a test/b"],
+)
+def test_what_may_be_a_test_split_is_never_pooled(tmp_path, names):
+    with pytest.raises(ProbesError, match="train, dev or test"):
+        load_files(tmp_path, names.split())
+
+
+def test_pooled_and_stray_files_are_noted(tmp_path):
+    notes = " ".join(load_files(tmp_path, ["old/medieval1", "old/medieval2", "stray"]).notes)
+    assert "were pooled: old." in notes
+    assert "left out: stray.conllu." in notes
 
 
 def test_a_sweep_gives_the_matrix_and_the_angles(train):

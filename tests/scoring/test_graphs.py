@@ -124,6 +124,20 @@ def test_tree_distances_as_matrices_give_the_trees_own_score(cli, quick, named, 
     assert any("multiplied by" in note for note in large.results["notes"])
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2"])
+def test_one_minus_cosine_is_read_despite_its_rounding(fit_matrices, dtype):
+    def cosine_distances(matrix, index):
+        vectors = np.random.default_rng(index).normal(size=(len(matrix), 5))
+        vectors[1:] = vectors[1] if index == 70 else vectors[1:]  # equal words are 0 apart too
+        vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(dtype)
+        return 1 - vectors @ vectors.T
+
+    run, matrices = fit_matrices(cosine_distances)
+    assert min(matrix.min() for matrix in matrices.values()) < 0
+    exact = fit_matrices(lambda *given: cosine_distances(*given).clip(min=0))[0]
+    assert run.metrics == exact.metrics
+
+
 def test_unknown_distances_are_masked(named, fit_matrices):
     def hide(matrix, _):
         matrix[1, :] = matrix[:, 1] = np.nan
