@@ -1,4 +1,4 @@
-"""What all datasets share: filters, limits, the punctuation setting and leak warnings."""
+"""The base classes of datasets: splits, filters, limits and the punctuation setting."""
 
 import re
 from abc import abstractmethod
@@ -34,6 +34,8 @@ class Request:
 
 
 class Dataset(Part):
+    """The settings of a dataset. A subclass implements `read`, and callers use `load`."""
+
     group = "dataset"
     # The kind that reads a user's own files in this dataset's format.
     own_files_kind: ClassVar[str] = "conllu"
@@ -46,48 +48,31 @@ class Dataset(Part):
 
     @abstractmethod
     def read(self, request: Request) -> Corpus:
-        """The unfiltered splits; build the result with `self.corpus`."""
+        """Read the splits, unfiltered. Build the result with `self.corpus`."""
 
     def corpus(self, splits: dict[str, list[Sentence]], notes: Sequence[str] = ()) -> Corpus:
+        """Make a Corpus from lists of sentences, with this dataset's punctuation and provenance."""
         named = {name: Split(name, sentences) for name, sentences in splits.items()}
         return Corpus(named, self.punctuation, self.provenance, notes=tuple(notes))
 
     def load(self, request: Request) -> Corpus:
-        """The splits as they will be used, with all that was left out counted."""
+        """Read the splits, apply the filters and the limit, and count all that is left out."""
         corpus = self.read(request)
-        splits, counts, notes = {}, dict(corpus.counts), list(corpus.notes)
+        splits = {}
+        counts = dict(corpus.counts)
+        notes = list(corpus.notes)
         for name, split in corpus.splits.items():
             if name == "train" and not request.training and len(corpus.splits) > 1:
                 continue
-            written = [sentence for sentence in split.sentences if not sentence.withheld]
-            if withheld := len(split.sentences) - len(written):
-                counts[f"{name}/withheld"] = withheld
-                notes.append(f"{withheld:,} {name} sentences have _ for words and were left out.")
-            kept = [sentence for sentence in written if self._keeps(sentence)]
-            if not kept:
-                raise ProbesError(
-                    f"No sentence of the {name} split is left. "
-                    "Lower dataset.min_words or turn off dataset.drop_addresses."
-                )
-            skipped = len(written) - len(kept)
-            counts[f"{name}/skipped"] = counts.get(f"{name}/skipped", 0) + skipped
-            if skipped:
-                notes.append(f"{skipped:,} {name} sentences were left out by the dataset filters.")
-            splits[name] = Split(name, kept[: self.limit])
-            if self.limit:
-                counts[f"{name}/over_limit"] = len(kept[self.limit :])
-                files, used = ({s.source for s in some} for some in (kept, kept[: self.limit]))
-                if unused := sorted(files - used):
-                    notes.append(
-                        f"dataset.limit={self.limit} keeps the first {name} sentences, so "
-                        f"{len(unused):,} of {len(files):,} files go unused, such as {unused[0]}."
-                    )
-        everything = [sentence for split in splits.values() for sentence in split.sentences]
+            sentences = self._filtered(name, split.sentences, counts, notes)
+            splits[name] = Split(name, self._limited(name, sentences, counts, notes))
+
+        all_sentences = [sentence for split in splits.values() for sentence in split.sentences]
         punctuation = corpus.punctuation
         if punctuation == "auto":
-            punctuation = choose_convention(everything)
-        check_convention(everything, punctuation)
-        if request.target not in ("phonemes", "wordnet", "matrix"):  # which score no tree
+            punctuation = choose_convention(all_sentences)
+        check_convention(all_sentences, punctuation)
+        if request.target not in ("phonemes", "wordnet", "matrix"):  # these score no tree
             for name, split in splits.items():
                 left_out, warnings = audit(split, punctuation, request.target == "constituency")
                 counts[f"{name}/punctuation"] = left_out
@@ -95,6 +80,45 @@ class Dataset(Part):
         return replace(
             corpus, splits=splits, punctuation=punctuation, counts=counts, notes=tuple(notes)
         )
+
+    def _filtered(
+        self, name: str, sentences: Sequence[Sentence], counts: dict[str, int], notes: list[str]
+    ) -> list[Sentence]:
+        """Drop withheld sentences and those that fail a filter, adding to `counts` and `notes`."""
+        with_text = [sentence for sentence in sentences if not sentence.withheld]
+        withheld = len(sentences) - len(with_text)
+        if withheld:
+            counts[f"{name}/withheld"] = withheld
+            notes.append(f"{withheld:,} {name} sentences have _ for words and were left out.")
+
+        kept = [sentence for sentence in with_text if self._keeps(sentence)]
+        if not kept:
+            raise ProbesError(
+                f"No sentence of the {name} split is left. "
+                "Lower dataset.min_words or turn off dataset.drop_addresses."
+            )
+        skipped = len(with_text) - len(kept)
+        counts[f"{name}/skipped"] = counts.get(f"{name}/skipped", 0) + skipped
+        if skipped:
+            notes.append(f"{skipped:,} {name} sentences were left out by the dataset filters.")
+        return kept
+
+    def _limited(
+        self, name: str, sentences: list[Sentence], counts: dict[str, int], notes: list[str]
+    ) -> list[Sentence]:
+        """Keep the first `limit` sentences, adding to `counts` and `notes`."""
+        if not self.limit:
+            return sentences
+        kept = sentences[: self.limit]
+        counts[f"{name}/over_limit"] = len(sentences) - len(kept)
+        files = {sentence.source for sentence in sentences}
+        unused = sorted(files - {sentence.source for sentence in kept})
+        if unused:
+            notes.append(
+                f"dataset.limit={self.limit} keeps the first {name} sentences, so "
+                f"{len(unused):,} of {len(files):,} files go unused, such as {unused[0]}."
+            )
+        return kept
 
     def _keeps(self, sentence: Sentence) -> bool:
         if self.drop_addresses and _ADDRESS.search(" ".join(sentence.forms)):
@@ -108,16 +132,16 @@ class FileDataset(Dataset):
     train: UserPath | None = None
     dev: UserPath | None = None
     test: UserPath | None = None
-    split_seed: Natural = 0  # apart from `seed`, so that all seeds are scored on the same split
+    split_seed: Natural = 0  # separate from `seed`, so that all seeds are scored on the same split
 
     def read_files(self, request: Request, reader: Callable[[Path], list[Sentence]]) -> Corpus:
         """Read the named splits, and hold missing ones out of the training file."""
         paths = named_paths(self, request)
         splits = {name: reader(path) for name, path in paths.items()}
         # A user who names a dev file and no test file has chosen the splits.
-        missing = [name for name in ("dev", "test") if name not in splits]
         if "train" not in splits or "dev" in splits:
             return self.corpus(splits)
+        missing = [name for name in ("dev", "test") if name not in splits]
         splits |= hold_out(splits["train"], missing, self.split_seed)
         sizes = " and ".join(f"{len(splits[name]):,} for {name}" for name in missing)
         note = (
@@ -129,8 +153,9 @@ class FileDataset(Dataset):
 
 
 def named_paths(dataset: Dataset, request: Request) -> dict[str, Path]:
-    """The paths in a dataset's `train`, `dev` and `test` settings that the request needs."""
-    paths = {name: Path(path) for name in SPLITS if (path := getattr(dataset, name))}
+    """Return the paths in a dataset's `train`, `dev` and `test` settings that a request needs."""
+    settings = {name: getattr(dataset, name) for name in SPLITS}
+    paths = {name: Path(path) for name, path in settings.items() if path}
     if not paths or (request.training and "train" not in paths):
         needed = "train" if request.training else "test"
         raise ProbesError(f"dataset.{needed} is not set. Add dataset.{needed}=PATH.")
@@ -142,7 +167,10 @@ def named_paths(dataset: Dataset, request: Request) -> dict[str, Path]:
 def hold_out(
     sentences: list[Sentence], names: Sequence[str], seed: int
 ) -> dict[str, list[Sentence]]:
-    """A tenth for each of `names` and the rest for train. Copies of a sentence stay together."""
+    """Hold out a random tenth for each split in `names`, and keep the rest as "train".
+
+    Copies of a sentence stay in one split.
+    """
     texts = list(dict.fromkeys(sentence.forms for sentence in sentences))
     if len(texts) <= len(names):
         raise ProbesError(
@@ -150,10 +178,12 @@ def hold_out(
             "Give more, or name dataset.dev and dataset.test."
         )
     size = max(1, len(texts) // 10)
-    order = np.random.RandomState(seed).permutation(len(texts))  # a stream NumPy never changes
-    home = {texts[i]: names[rank // size] for rank, i in enumerate(order[: size * len(names)])}
+    # RandomState gives the same numbers in every NumPy version, so the splits never change.
+    order = np.random.RandomState(seed).permutation(len(texts))
+    held_out = order[: size * len(names)]
+    split_of_text = {texts[index]: names[rank // size] for rank, index in enumerate(held_out)}
     splits: dict[str, list[Sentence]] = {name: [] for name in ("train", *names)}
     for sentence in sentences:
-        name = home.get(sentence.forms, "train")
+        name = split_of_text.get(sentence.forms, "train")
         splits[name].append(sentence if name == "train" else replace(sentence, held_out=True))
     return splits

@@ -18,46 +18,55 @@ _WSJ_FILE = re.compile(r"wsj_(\d\d)\d\d\.", re.IGNORECASE)
 
 
 class ConlluFiles(FileDataset):
+    """`dataset=conllu`: CoNLL-U, CoNLL-U Plus or CoNLL-X files."""
+
     def read(self, request: Request) -> Corpus:
+        """Read the named files."""
         return self.read_files(request, lambda path: read_conll(path, request.workspace))
 
 
 class BracketFiles(FileDataset):
-    """Any bracketed trees, or the Penn Treebank with its standard split."""
+    """`dataset=ptb`: any bracketed trees, or the Penn Treebank with its standard split."""
 
     own_files_kind = "ptb"
 
     def read(self, request: Request) -> Corpus:
+        """Split by WSJ section if one folder has train, dev and test sections; else by file."""
         if self.dev or self.test:
             return self.read_files(request, brackets.read)
         root = Path(self.train) if self.train else request.workspace.data_dir / "ptb"
         files = list_files(root, brackets.SUFFIXES) if root.is_dir() else []
-        homes: dict[str | None, list[Path]] = defaultdict(list)
+        files_by_split: dict[str | None, list[Path]] = defaultdict(list)
         for file in files:
-            homes[WSJ_SPLITS.get(wsj_section(file))].append(file)
-        if not all(homes[name] for name in SPLITS):
+            files_by_split[WSJ_SPLITS.get(wsj_section(file))].append(file)
+        if not all(files_by_split[name] for name in SPLITS):
             return self.read_files(request, brackets.read)
         splits = {
-            name: brackets.read_files(homes[name], root)
+            name: brackets.read_files(files_by_split[name], root)
             for name in (SPLITS if request.training else SPLITS[1:])
         }
         note = (
             f"{root} has the standard WSJ split: sections 02-21 for train, 22 for dev and 23 for "
-            f"test. {len(homes[None]):,} files lie outside them and are not used."
+            f"test. {len(files_by_split[None]):,} files lie outside them and are not used."
         )
-        if missing := sorted(WSJ_SPLITS.keys() - set(map(wsj_section, files))):
-            note += f" These sections are missing: {', '.join(f'{s:02}' for s in missing)}."
+        missing = sorted(WSJ_SPLITS.keys() - set(map(wsj_section, files)))
+        if missing:
+            listed = ", ".join(f"{section:02}" for section in missing)
+            note += f" These sections are missing: {listed}."
         return self.corpus(splits, [note])
 
 
 def wsj_section(file: Path) -> int:
-    """From a name such as wsj_2201.mrg, or else a folder such as 22; -1 if neither tells."""
-    if match := _WSJ_FILE.match(file.name):
+    """Return the section of a file named like wsj_2201.mrg or in a folder like 22, or else -1."""
+    match = _WSJ_FILE.match(file.name)
+    if match:
         return int(match[1])
     return int(file.parent.name) if re.fullmatch("[0-9]{2}", file.parent.name) else -1
 
 
 class RawText(FileDataset):
+    """`dataset=text`: plain text, which Stanza tokenises, tags and parses."""
+
     own_files_kind = "text"
 
     provenance: Literal["automatic"] = "automatic"
@@ -66,6 +75,7 @@ class RawText(FileDataset):
     stanza_dir: UserPath | None = None  # None means Stanza's own folder
 
     def read(self, request: Request) -> Corpus:
+        """Parse the named files, or fetch their parses from the cache."""
         workspace = request.workspace
         parser = Parser(self.language, request.target, workspace, self.stanza_dir, self.layout)
         return self.read_files(request, lambda path: parse_files(path, parser))

@@ -15,6 +15,8 @@ HUB_UD = "universal-dependencies/universal_dependencies"
 
 
 class HubTreebank(FileDataset):
+    """`dataset=hf`: a treebank on the Hugging Face hub, in a folder, or in Parquet or Arrow."""
+
     own_files_kind = "hf"
 
     name: str = HUB_UD  # a hub id or a folder
@@ -27,6 +29,7 @@ class HubTreebank(FileDataset):
         return str(absolute(name)) if absolute(name).is_dir() else name
 
     def read(self, request: Request) -> Corpus:
+        """Read the named files if there are any, and otherwise the dataset `name`."""
         if any(getattr(self, split) for split in SPLITS):
             if self.name != HUB_UD or self.config or self.revision:
                 raise ProbesError(
@@ -37,16 +40,20 @@ class HubTreebank(FileDataset):
         loaded = self._load()
         tables = {"dev" if name == "validation" else name: table for name, table in loaded.items()}
         source = f"{self.name}/{self.config}" if self.config else self.name
-        if not tables.keys() & ({"train"} if request.training else set(SPLITS)):
+        usable_splits = {"train"} if request.training else set(SPLITS)
+        if usable_splits.isdisjoint(tables):
             raise ProbesError(
                 f"{source} has no train split, only {', '.join(loaded)}. Train on another "
                 "treebank, and score this one with `probes evaluate`."
             )
-        # Named like files, so that missing splits are held out as they are for files.
-        named = self.model_copy(update={s: f"{source}/{s}" for s in SPLITS if s in tables})
-        return named.read_files(request, lambda p: ud_rows.sentences(tables[p.name], str(p)))
+        # Give each table a path, so that `read_files` can hold out the missing splits.
+        paths = {split: f"{source}/{split}" for split in SPLITS if split in tables}
+        return self.model_copy(update=paths).read_files(
+            request, lambda path: ud_rows.sentences(tables[path.name], str(path))
+        )
 
     def _load(self) -> Any:
+        """Load the `DatasetDict` from the hub or a folder."""
         if self.name == HUB_UD and not self.config:
             raise ProbesError(
                 "dataset.config is not set. Name a treebank, such as dataset.config=en_ewt, or "

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -17,14 +18,17 @@ from probes.data.sentence import Corpus, Provenance, Split
 from probes.data.speech.loading import Loader
 from probes.data.speech.recording import Recording
 
+# The fewest speakers for which a split is held out by speaker, and not by audio file.
+# With fewer, a whole speaker is too much training data to give up.
 SPEAKERS_FOR_TEST = 3
-# With fewer, a whole speaker is too much training data to give up for dev.
 SPEAKERS_FOR_DEV = 10
 
 Splits = dict[str, list[Recording]]
 
 
 class SpeechDataset(Dataset):
+    """The settings and the loading that all corpora of aligned audio share."""
+
     own_files_kind: ClassVar[str] = "speech"
 
     punctuation: Punctuation = "none"  # it is not spoken, so it is never in the data
@@ -54,12 +58,14 @@ class SpeechDataset(Dataset):
         notes += shared_speakers(splits)
         if "train" in splits and "dev" not in splits:
             missing = [name for name in SPLITS if name not in splits]
-            held, note = hold_out(splits["train"], missing, self.split_seed)
-            splits, notes = splits | held, [note, *notes]
+            new_splits, note = hold_out(splits["train"], missing, self.split_seed)
+            splits |= new_splits
+            notes.insert(0, note)
         corpus = self.corpus({name: list(splits[name]) for name in SPLITS if name in splits}, notes)
         return replace(corpus, counts=counts)
 
     def load(self, request: Request) -> Corpus:
+        """Load the corpus, and parse its transcripts if `parser` is set."""
         corpus = super().load(request)
         if request.target == "phonemes":
             return corpus
@@ -89,25 +95,31 @@ class SpeechDataset(Dataset):
 
 
 class SpeechFiles(SpeechDataset):
+    """`dataset=speech`: the user's own audio, with TextGrids or CoNLL-U."""
+
     train: UserPath | None = None
     dev: UserPath | None = None
     test: UserPath | None = None
 
     def read(self, request: Request) -> Corpus:
+        """Read the named folders or files."""
         return self.read_recordings(request, named_paths(self, request))
 
 
 class LibriSpeech(SpeechDataset):
+    """`dataset=librispeech`: whatever part of LibriSpeech the user has put in `data_dir`."""
+
     provenance: Provenance = "automatic"
     # Files are called SPEAKER-CHAPTER-UTTERANCE, however their folders are nested.
     speaker_pattern: str | None = r"/(\d+)-\d+-\d+\.\w+$"
 
     def read(self, request: Request) -> Corpus:
+        """Read the folder, and hold out dev and test."""
         folder = request.workspace.data_dir / "speech" / "librispeech"
         if not folder.is_dir():
             raise ProbesError(
-                f"{folder}: no LibriSpeech here, and it is too large to download unasked. Unpack a "
-                "subset from https://www.openslr.org/12 and its TextGrids from "
+                f"{folder}: no LibriSpeech here, and it is too large to download automatically. "
+                "Unpack a subset from https://www.openslr.org/12 and its TextGrids from "
                 "https://zenodo.org/record/2619474 there, or set data_dir. "
                 "See docs/tasks/probe-speech-and-meaning.md."
             )
@@ -115,33 +127,40 @@ class LibriSpeech(SpeechDataset):
 
 
 def hold_out(recordings: list[Recording], names: Sequence[str], seed: int) -> tuple[Splits, str]:
-    """A tenth for each of `names` and the rest for train, with a note on how it was done."""
+    """Hold out a tenth of the speakers, or of the audio files, for each split in `names`.
+
+    Return the splits, with the rest as "train", and a note that says what was held out.
+    """
     speakers = {recording.speaker for recording in recordings}
-    known = 0 if "" in speakers else len(speakers)
-    splits, said = {"train": recordings}, []
+    known_speakers = 0 if "" in speakers else len(speakers)
+    splits = {"train": recordings}
+    descriptions = []
     for name in sorted(names, reverse=True):  # test first
-        by_speaker = known >= (SPEAKERS_FOR_TEST if name == "test" else SPEAKERS_FOR_DEV)
-        unit = (lambda r: r.speaker) if by_speaker else (lambda r: r.audio)
+        by_speaker = known_speakers >= (SPEAKERS_FOR_TEST if name == "test" else SPEAKERS_FOR_DEV)
+        unit = attrgetter("speaker" if by_speaker else "audio")
         splits["train"], splits[name] = _take_a_tenth(splits["train"], unit, seed)
         held = sorted(set(map(unit, splits[name])))
         if by_speaker:
-            said.append(f"{name} is unseen speakers ({_listed(held)})")
+            description = f"unseen speakers ({_listed(held)})"
         else:
-            said.append(f"{name} is {len(held):,} unseen recordings of the training speakers")
-    note = f"Held out with dataset.split_seed={seed}: {'; '.join(said)}."
-    if not known:
+            description = f"{len(held):,} unseen recordings of the training speakers"
+        descriptions.append(f"{name} is {description}")
+    note = f"Held out with dataset.split_seed={seed}: {'; '.join(descriptions)}."
+    if not known_speakers:
         note += " Speakers are not known: give each a folder, or set dataset.speaker_pattern."
     return splits, note
 
 
 def shared_speakers(splits: Splits) -> list[str]:
-    """A note on whether a test split that the user chose has new speakers."""
+    """Return a note on whether the user's own test split shares speakers with train."""
     if not {"train", "test"} <= splits.keys():
         return []
-    train, test = ({each.speaker for each in splits[name]} for name in ("train", "test"))
+    train = {recording.speaker for recording in splits["train"]}
+    test = {recording.speaker for recording in splits["test"]}
     if "" in train | test:
         return ["Test is as given. Speakers are not known, so it may share them with train."]
-    if shared := sorted(train & test):
+    shared = sorted(train & test)
+    if shared:
         return [f"Test is as given, and shares speakers with train ({_listed(shared)})."]
     return [f"Test is as given: unseen speakers ({_listed(sorted(test))})."]
 
@@ -149,17 +168,19 @@ def shared_speakers(splits: Splits) -> list[str]:
 def _take_a_tenth(
     recordings: list[Recording], unit: Callable[[Recording], str], seed: int
 ) -> tuple[list[Recording], list[Recording]]:
+    """Return the remaining recordings, and those of a random tenth of the units."""
     units = sorted(set(map(unit, recordings)))
     if len(units) < 2:
         raise ProbesError(
             f"{recordings[0].audio}: too few audio files to hold some out for dev and test. "
             "Give at least three, or name dataset.dev and dataset.test."
         )
-    order = np.random.RandomState(seed).permutation(len(units))  # a stream NumPy never changes
+    # RandomState gives the same numbers in every NumPy version, so the splits never change.
+    order = np.random.RandomState(seed).permutation(len(units))
     held = {units[i] for i in order[: max(1, len(units) // 10)]}
     return (
-        [each for each in recordings if unit(each) not in held],
-        [each for each in recordings if unit(each) in held],
+        [recording for recording in recordings if unit(recording) not in held],
+        [recording for recording in recordings if unit(recording) in held],
     )
 
 

@@ -1,1 +1,1 @@
-"""What is known about sounds and words apart from any corpus."""
+"""Resources that do not depend on a corpus: phonetic features and WordNet."""

@@ -1,4 +1,4 @@
-"""NLTK's WordNet reader, made to work on the database alone, wherever it lies."""
+"""NLTK's WordNet reader, adapted to read a bare database from any folder or zip file."""
 
 import io
 import warnings
@@ -14,16 +14,26 @@ from nltk.corpus.reader.wordnet import WordNetCorpusReader, WordNetError
 from nltk.data import FileSystemPathPointer, SeekableUnicodeStreamReader
 
 # What reading a damaged database raises.
-DAMAGE = (
-    *(OSError, ValueError, LookupError, AssertionError, AttributeError, StopIteration),
-    *(WordNetError, zipfile.BadZipFile, zlib.error),
+DATABASE_ERRORS = (
+    OSError,
+    ValueError,
+    LookupError,
+    AssertionError,
+    AttributeError,
+    StopIteration,
+    WordNetError,
+    zipfile.BadZipFile,
+    zlib.error,
 )
 
 _LEXICOGRAPHER_FILES = 45
+# A sense key's first digit gives its part of speech. 5 is a satellite adjective.
 _SENSE_KEY_TYPES = {"1": "n", "2": "v", "3": "a", "4": "r", "5": "a"}
 
 
 class Reader(WordNetCorpusReader):
+    """Reads the WordNet database at `place`, which is a folder or NLTK's `wordnet.zip`."""
+
     def __init__(self, place: Path) -> None:
         self.files = zipfile.Path(place, "wordnet/") if place.is_file() else place
         if str(place) not in nltk.data.path:
@@ -33,6 +43,7 @@ class Reader(WordNetCorpusReader):
             super().__init__(FileSystemPathPointer(str(place)), None)
 
     def open(self, file: str) -> Any:
+        """Open one of the database's files. NLTK calls this."""
         if file == "lexnames":  # Debian's package lacks it, and its names are not used
             content = "".join(f"{i} file{i} 0\n" for i in range(_LEXICOGRAPHER_FILES)).encode()
         else:
@@ -40,10 +51,10 @@ class Reader(WordNetCorpusReader):
         return SeekableUnicodeStreamReader(io.BytesIO(content), "utf8")
 
     def map_wn(self, version: str = "wordnet") -> None:
-        """Other languages' wordnets are not read, so no map to NLTK's own copy is needed."""
+        """Skip NLTK's mapping between versions, which only multilingual wordnets need."""
 
     def base_forms(self, form: str, part_of_speech: str) -> list[str]:
-        """All that `morphy` chooses its one answer from."""
+        """Return every base form of a word. NLTK's `morphy` returns only the first."""
         return list(self._morphy(form, part_of_speech))
 
     @cached_property
@@ -59,5 +70,5 @@ class Reader(WordNetCorpusReader):
 
 @lru_cache(maxsize=1)
 def open_reader(place: Path, edition: str) -> Reader:
-    """`edition` names the files' content, so that a replaced database is read again."""
+    """Open a database once. `edition` is its checksum, so that a replaced one is opened again."""
     return Reader(place)

@@ -1,4 +1,4 @@
-"""Phone labels as IPA, and their articulatory features from panphon (Mortensen et al. 2016)."""
+"""Convert phone labels to IPA, with articulatory features from panphon (Mortensen et al. 2016)."""
 
 import csv
 import re
@@ -26,18 +26,19 @@ _RESPELLED = str.maketrans(
     | {"\u035c": "\u0361"}
     | dict.fromkeys("ˈˌ˥˦˧˨˩", "")
 )
-_TIE = "\u0361"
-# How the Montreal Forced Aligner's dictionaries write what panphon writes otherwise.
+_TIE = "\u0361"  # the bar that joins the two letters of an affricate
+# Spellings in the Montreal Forced Aligner's dictionaries, as patterns, and panphon's for each.
 _MFA_SPELLINGS = {
     "t\u0361?ʂ": "ʈʂ",
     "d\u0361?ʐ": "ɖʐ",
-    "ʱ": "\u0324",
-    "\u030a": "\u0325",
-    "\u030d": "\u0329",
+    "ʱ": "\u0324",  # breathy
+    "\u030a": "\u0325",  # voiceless
+    "\u030d": "\u0329",  # syllabic
     "(?<=[˥˦˧˨˩])ˀ": "",  # part of a Vietnamese tone
     "(?<=[aeiouyæøœɐɑɒɔəɛɜɨɪɯɵʉʊʌʏː\u0303\u0329])[\u0300-\u0302\u0304\u030c]": "",  # tone accents
 }
-# Marks that the table lacks, on all phones or on some, and the column that each turns on.
+# Diacritics that panphon's table lacks for some or all phones, and the feature column that each
+# sets to 1. With None, the phone keeps the features of the plain one.
 _MARKS = {
     "\u0348": 20,  # tense
     "[\u031a\u0339\u031c]": None,  # unreleased, and more or less rounded
@@ -51,58 +52,72 @@ _SYLLABIC, _CONSONANTAL = 0, 2  # columns of the table
 
 @dataclass(frozen=True)
 class Phone:
+    """A phone in IPA, with its 24 articulatory features."""
+
     ipa: str
     features: tuple[int, ...]  # each -1, 0 or 1; for a diphthong, those of its first vowel
     is_diphthong: bool = False
 
     @property
     def is_vowel(self) -> bool:
+        """Whether it is a vowel or a diphthong."""
         return _is_vowel(self.ipa[0]) or self.is_diphthong
 
 
 def read_labels(labels: Iterable[str]) -> dict[str, Phone | None]:
-    """A corpus's labels as phones; None for one that is neither ARPAbet nor IPA.
+    """Map a corpus's labels to phones, with None for one that is neither ARPAbet nor IPA.
 
-    "y" and "r" mean one thing in IPA and another in lower-case ARPAbet, so the labels decide
-    together: lower case is ARPAbet if that reads more of them than IPA does.
+    "y" and "r" mean one thing in IPA and another in lower-case ARPAbet. So lower case is read
+    as ARPAbet only if that recognises more of the corpus's labels than IPA does.
     """
     distinct = set(labels)
-    readings = [
-        {label: from_ipa(_from_arpabet(label) or label) for label in distinct},
-        {label: from_ipa(_from_arpabet(label.upper()) or label) for label in distinct},
-    ]
-    return max(readings, key=lambda reading: sum(map(bool, reading.values())))
+    as_ipa = {label: from_ipa(_from_arpabet(label) or label) for label in distinct}
+    as_arpabet = {label: from_ipa(_from_arpabet(label.upper()) or label) for label in distinct}
+    return max(as_ipa, as_arpabet, key=lambda phones: sum(map(bool, phones.values())))
 
 
 def from_ipa(label: str) -> Phone | None:
+    """Look up an IPA label. Return None unless it is one phone or a diphthong."""
     table = _table()
     ipa = unicodedata.normalize("NFD", label)
     for pattern, replacement in _MFA_SPELLINGS.items():
         ipa = re.sub(pattern, replacement, ipa)
     ipa = ipa.translate(_RESPELLED)
-    for spelling in (ipa, *(ipa[:i] + _TIE + ipa[i:] for i in range(1, len(ipa)))):
+
+    # A phone of the table, perhaps an affricate that is written without its tie.
+    tied_spellings = [ipa[:i] + _TIE + ipa[i:] for i in range(1, len(ipa))]
+    for spelling in (ipa, *tied_spellings):
         if spelling in table:
             return Phone(spelling, table[spelling])
+
+    # A diphthong: a sequence of vowels and glides.
     segments = _segments(ipa.replace(_TIE, ""))
     vowels = [segment for segment in segments if _is_vowel(segment)]
     if vowels and all(table[segment][_CONSONANTAL] < 0 for segment in segments):
-        moves = all(_is_vowel(segment[0]) or segment[0] in "jwɥ" for segment in segments)
-        return Phone(ipa, table[vowels[0]], is_diphthong=True) if moves else None
+        if all(_is_vowel(segment[0]) or segment[0] in "jwɥ" for segment in segments):
+            return Phone(ipa, table[vowels[0]], is_diphthong=True)
+        return None
+
+    # A known phone with a diacritic that the table lacks.
     for mark, column in _MARKS.items():
-        plain, found = re.subn(mark, "", ipa)
-        if found and (phone := from_ipa(plain)):
-            features = tuple(1 if i == column else v for i, v in enumerate(phone.features))
-            return Phone(ipa.replace(_TIE, ""), features, phone.is_diphthong)
+        plain_ipa, replacements = re.subn(mark, "", ipa)
+        plain = from_ipa(plain_ipa) if replacements else None
+        if plain:
+            features = list(plain.features)
+            if column is not None:
+                features[column] = 1
+            return Phone(ipa.replace(_TIE, ""), tuple(features), plain.is_diphthong)
     return None
 
 
 def feature_distances(names: Sequence[str]) -> np.ndarray:
-    """The number of features on which each two IPA phones differ, (phones, phones)."""
-    features = np.array([phone.features for name in names if (phone := from_ipa(name))])
+    """Count the features on which each pair of IPA phones differs, (phones, phones)."""
+    features = np.array([phone.features for phone in map(from_ipa, names) if phone])
     return np.asarray((features[:, None] != features).sum(-1), dtype=np.int16)
 
 
 def _from_arpabet(label: str) -> str | None:
+    """Convert ARPAbet to IPA. The stress digit is ignored unless the table lists it, as for AH0."""
     return ARPABET.get(label) or ARPABET.get(re.sub("[012]$", "", label))
 
 
@@ -112,7 +127,7 @@ def _is_vowel(segment: str) -> bool:
 
 
 def _segments(ipa: str) -> list[str]:
-    """Cut into the longest known segments; empty if some part is unknown."""
+    """Split greedily into the longest segments of the table. Return [] if a part is unknown."""
     found = []
     while ipa:
         size = next((n for n in range(min(len(ipa), 8), 0, -1) if ipa[:n] in _table()), 0)
@@ -125,7 +140,7 @@ def _segments(ipa: str) -> list[str]:
 
 @cache
 def _table() -> dict[str, tuple[int, ...]]:
-    """panphon's own table, read directly: its FeatureTable takes seconds to build."""
+    """Map IPA to features. panphon's CSV is read directly: its FeatureTable takes seconds."""
     path = distribution("panphon").locate_file("panphon/data/ipa_all.csv")
     values = {"+": 1, "0": 0, "-": -1}
     with open(str(path), encoding="utf-8", newline="") as file:

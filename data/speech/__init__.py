@@ -1,1 +1,1 @@
-"""Recordings: their audio, their alignments and the frames that models give for them."""
+"""Speech corpora: audio files, their alignments, and dependency trees with word times."""

@@ -1,4 +1,4 @@
-"""Reading audio files, a stretch at a time."""
+"""Read audio files, one segment at a time."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 
 
 def duration(path: Path) -> float:
-    """In seconds. The last sample is decoded, which finds a file that was cut short."""
+    """Return the length in seconds. The last sample is decoded, to detect a truncated file."""
     with _opened(path) as file:
         if not file.frames:
             raise file_error(path, None, "the audio is empty. Replace the file.")
@@ -27,38 +27,45 @@ def duration(path: Path) -> float:
 
 
 def channel_count(path: Path) -> int:
+    """Return the number of channels."""
     with _opened(path) as file:
         return int(file.channels)
 
 
 def is_heard_on(path: Path, channel: int, spans: Iterable[tuple[float, float]]) -> bool:
-    """Whether, over these spans of seconds, the channel is within 10 dB of the loudest."""
+    """Whether a channel is within 10 dB of the loudest during `spans`, which are in seconds."""
     with _opened(path) as file:
         energy = np.zeros(file.channels)
         for start, end in spans:
             file.seek(min(round(start * file.samplerate), file.frames))
-            energy += (file.read(round(min(end - start, 1) * file.samplerate)) ** 2).sum(0)
+            seconds = min(end - start, 1)  # the first second of each span is enough
+            samples = file.read(round(seconds * file.samplerate))
+            energy += (samples**2).sum(0)
     return bool(10 * energy[channel] >= energy.max())
 
 
 def read_samples(
     path: Path, start: float, count: int, rate: int, channel: int | None = None
 ) -> np.ndarray:
-    """`count` samples of one channel, or their mean, from `start` seconds; zeros past the end."""
+    """Read `count` samples at `rate` Hz from `start` seconds, padded with zeros past the end.
+
+    With no `channel`, the channels are averaged.
+    """
     with _opened(path) as file:
-        native = file.samplerate
-        file.seek(min(round(start * native), file.frames))
-        channels = file.read(-(-count * native // rate), dtype="float32", always_2d=True)
+        file_rate = file.samplerate
+        file.seek(min(round(start * file_rate), file.frames))
+        frames = (count * file_rate + rate - 1) // rate  # rounded up
+        channels = file.read(frames, dtype="float32", always_2d=True)
     samples = channels.mean(1) if channel is None else channels[:, channel]
     if not np.isfinite(samples).all():
         raise file_error(path, None, "the audio holds samples that are not finite. Replace it.")
-    if native != rate:
-        samples = soxr.resample(samples, native, rate)
+    if file_rate != rate:
+        samples = soxr.resample(samples, file_rate, rate)
     return np.pad(samples[:count], (0, max(0, count - len(samples))))
 
 
 def audio_digest(paths: Iterable[str], workspace: Workspace) -> str:
-    """Names the content of many files, which are read again only if one has been touched."""
+    """Hash the content of audio files. The hash is cached until one of them is modified."""
     names = list(paths)
     stats = {name: Path(name).stat() for name in names}
 
@@ -66,16 +73,19 @@ def audio_digest(paths: Iterable[str], workspace: Workspace) -> str:
         checksums = {name: file_checksum(Path(name)) for name in stats}
         return digest([checksums[name] for name in names])
 
+    # A file that was just written could change again without getting a new timestamp.
     if any(time.time() - stat.st_ctime < SETTLED_SECONDS for stat in stats.values()):
         return compute()
-    marks = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats.values()]
-    return str(workspace.remember(["audio", names, marks], compute))
+    versions = [
+        (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats.values()
+    ]
+    return str(workspace.remember(["audio", names, versions], compute))
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
     if not path.is_file():
-        raise file_error(path, None, "the audio file is missing. Put it back, or mend the link.")
+        raise file_error(path, None, "the audio file is missing. Put it back, or fix the link.")
     try:
         with soundfile.SoundFile(path) as file:
             yield file

@@ -1,4 +1,4 @@
-"""A stretch of audio whose units, words or phones, have times."""
+"""A segment of audio with the times of its words or phones."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -18,24 +18,29 @@ class Recording(Sentence):
     phone_lines: tuple[int, ...] = ()  # where each phone is in `source`
     speaker: str = ""  # empty if unknown
     audio: str = ""
-    clip: Span = (0.0, 0.0)  # all that a model hears
+    clip: Span = (0.0, 0.0)  # the part of the file that the model is given
     channel: int | None = None  # None for mono, and for the mean of several
 
     @property
     def heard(self) -> tuple[float, ...]:
-        """The clip and any one channel; without one, stored vectors keep their keys."""
+        """What the model hears: the clip's start and end, and the channel if one is chosen.
+
+        No channel is listed for mixed audio, so that the keys of stored vectors stay valid.
+        """
         return self.clip if self.channel is None else (*self.clip, self.channel)
 
     def content(self) -> object:
+        """Return all that a score can depend on, as JSON, including the times."""
         # Zero-argument super() does not work in a dataclass with slots.
         return [Sentence.content(self), self.times, self.phones, self.phone_times, self.heard]
 
     @property
     def is_phones(self) -> bool:
+        """Whether the units are phones, and not words."""
         return self.forms == self.phones and self.times == self.phone_times
 
     def as_phones(self) -> Self:
-        """The same audio with phones as its units, and so with no annotation of words."""
+        """Return a copy whose units are the phones, without the annotation of the words."""
         return replace(self, forms=self.phones, times=self.phone_times, **_NO_WORD_ANNOTATION)
 
 

@@ -1,9 +1,9 @@
-"""Finding a split's vectors in its own entry, or among those of other splits of the same model."""
+"""Find a split's vectors in its own entry, or in the entries of other splits of the same model."""
 
 import contextlib
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -32,56 +32,79 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# Loads the unlimited splits, of which a stored split may be the first sentences.
 Wholes = Callable[[], Iterable[Split]]
 
 
 @dataclass(frozen=True)
 class _Source:
+    """A stored entry that may hold some of the wanted sentences."""
+
     folder: Path
-    rows: np.ndarray  # there, of each wanted sentence's first word; -1 for one that it lacks
-    sentences: int  # in all
+    rows: np.ndarray  # each wanted sentence's first row in the entry, or -1 if it is not there
+    sentences: int  # how many the entry holds in all
+
+    @property
+    def matches(self) -> int:
+        return int((self.rows >= 0).sum())
 
 
 class Lookup:
-    """One split of one encoder. `wholes` gives longer splits from which it may have been cut."""
+    """Finds the stored vectors of one split and one encoder.
+
+    `wholes` is called only to identify old entries that have no sentence index.
+    """
 
     def __init__(
         self, workspace: Workspace, encoder: "Encoder", split: Split, wholes: Wholes = tuple
     ) -> None:
-        self.workspace, self.encoder, self.split, self.wholes = workspace, encoder, split, wholes
+        self.workspace = workspace
+        self.encoder = encoder
+        self.split = split
+        self.wholes = wholes
         self.key: dict[str, Any] = {
             "format": FORMAT,
             "input": encoder.fingerprint(split),
             "weights": encoder.weights(),
             "settings": encoder.settings(),
         }
-        self.name, self.model = digest(self.key), _model_of(self.key)
-        self._damaged: set[Path] = set()
-        self._recognised: dict[str, np.ndarray | None] = {}
+        self.name = digest(self.key)
+        self.model = _model_of(self.key)
+        self._damaged: set[Path] = set()  # so that each is reported once
+        self._rebuilt_indexes: dict[str, np.ndarray | None] = {}  # by an old entry's input
 
     def place(self, layer: int) -> Path:
+        """Return the folder of this split's own entry for a layer."""
         return store_folder(self.workspace.cache_dir) / f"{self.name}-{layer}"
 
     @cached_property
     def index(self) -> np.ndarray:
+        """The hash and the length of each sentence, (sentences, 2)."""
         return self._index_of(self.split)
 
     def find(self, layer: int) -> Entry | np.ndarray:
-        """The layer's entry, or else which sentences have to be extracted, (sentences,) bool."""
-        place = self.place(layer)
-        own = self._open(place)
-        if own and len(own.scales) == self.split.words:
-            return own
+        """Return the layer's vectors, or else a mask of the sentences to extract, (sentences,)."""
+        own_folder = self.place(layer)
+        entry = self._open(own_folder)
+        if entry and len(entry.scales) == self.split.words:
+            return entry
         if not self.encoder.separable:
             return np.ones(len(self.split.sentences), dtype=bool)
-        unindexed: list[tuple[Path, dict[str, Any]]] = []
-        sources = list(self._indexed(layer, unindexed))
+
+        sources, unindexed = self._entries_of_model(layer)
         used, missing = self._cover(sources)
-        if missing.any() and (more := list(self._adopted(unindexed))):
-            used, missing = self._cover(sources := sources + more)
-        if missing.any():  # what is extracted will replace its own entry
-            return self._cover([s for s in sources if s.folder != place], worthwhile=True)[1]
-        return self._gathered(used)
+        if missing.any():
+            old_sources = list(self._identify_old_entries(unindexed))
+            if old_sources:
+                sources += old_sources
+                used, missing = self._cover(sources)
+        if not missing.any():
+            return self._gathered(used)
+
+        # The extraction will replace the split's own entry, so it cannot rely on that one.
+        others = [source for source in sources if source.folder != own_folder]
+        _, missing = self._cover(others, only_large_overlaps=True)
+        return missing
 
     def _open(self, folder: Path) -> Entry | None:
         try:
@@ -93,84 +116,108 @@ class Lookup:
             return None
 
     def _index_of(self, split: Split) -> np.ndarray:
-        """A hash and the length of each sentence, (sentences, 2)."""
-        names = (self.encoder.fingerprint(Split(split.name, [each])) for each in split.sentences)
-        hashes = [xxhash.xxh3_64_intdigest(name.encode()) for name in names]
+        """Compute the hash and the length of each sentence, (sentences, 2)."""
+        hashes = []
+        for sentence in split.sentences:
+            fingerprint = self.encoder.fingerprint(Split(split.name, [sentence]))
+            hashes.append(xxhash.xxh3_64_intdigest(fingerprint.encode()))
         return np.stack([np.array(hashes, dtype="<u8"), split.lengths.astype("<u8")], 1)
 
-    def _indexed(
-        self, layer: int, unindexed: list[tuple[Path, dict[str, Any]]]
-    ) -> Iterator[_Source]:
+    def _entries_of_model(self, layer: int) -> tuple[list[_Source], dict[Path, dict[str, Any]]]:
+        """List this model's entries: those with an index, and the descriptions of the others."""
+        sources = []
+        unindexed = {}
         for folder in entry_folders(self.workspace.cache_dir, layer):
             with contextlib.suppress(OSError, ValueError):
                 description = read_description(folder)
                 if _model_of(description["key"]) != self.model:
                     continue
-                if (index := read_index(folder, description)) is None:
-                    unindexed.append((folder, description))
+                index = read_index(folder, description)
+                if index is None:
+                    unindexed[folder] = description
                 else:
-                    yield self._source(folder, index)
+                    sources.append(self._source(folder, index))
+        return sources, unindexed
 
-    def _adopted(self, unindexed: list[tuple[Path, dict[str, Any]]]) -> Iterator[_Source]:
-        """Early entries have no index. One is known by its key, if it opens a split at hand."""
-        for folder, description in unindexed:
-            name = description["key"]["input"]
-            if name not in self._recognised:
-                self._recognised[name] = self._recognise(name, description["words"])
-            if (index := self._recognised[name]) is not None:
-                with contextlib.suppress(OSError):
+    def _identify_old_entries(self, unindexed: dict[Path, dict[str, Any]]) -> Iterator[_Source]:
+        """Write an index for each entry of an older release whose sentences can be identified."""
+        for folder, description in unindexed.items():
+            fingerprint = description["key"]["input"]
+            if fingerprint not in self._rebuilt_indexes:
+                words = description["words"]
+                self._rebuilt_indexes[fingerprint] = self._rebuild_index(fingerprint, words)
+            index = self._rebuilt_indexes[fingerprint]
+            if index is not None:
+                with contextlib.suppress(OSError):  # the store may be read-only
                     write_index(folder, description, index)
                 yield self._source(folder, index)
 
-    def _recognise(self, name: str, words: int) -> np.ndarray | None:
+    def _rebuild_index(self, fingerprint: str, words: int) -> np.ndarray | None:
+        """Index an entry if it holds the first `words` words of one of this dataset's splits."""
         for whole in chain([self.split], self.wholes()):
             count = int(np.searchsorted(whole.starts, words))
-            opening = Split(whole.name, whole.sentences[:count])
-            if opening.words == words and self.encoder.fingerprint(opening) == name:
-                return self._index_of(opening)
+            prefix = Split(whole.name, whole.sentences[:count])
+            if prefix.words == words and self.encoder.fingerprint(prefix) == fingerprint:
+                return self._index_of(prefix)
         return None
 
     def _source(self, folder: Path, index: np.ndarray) -> _Source:
-        if np.array_equal(index[: len(self.index)], self.index):  # repeats keep their own rows
+        """Locate the wanted sentences in an entry with this index."""
+        # If the split is a prefix of the entry, a repeated sentence keeps its own rows.
+        if np.array_equal(index[: len(self.index)], self.index):
             return _Source(folder, self.split.starts, len(index))
         lengths = index[:, 1].astype(np.int64)
-        starts = dict(zip(index[:, 0].tolist(), np.cumsum(lengths) - lengths, strict=True))
-        rows = np.array([starts.get(name, -1) for name in self.index[:, 0].tolist()])
+        starts = np.cumsum(lengths) - lengths
+        start_by_hash = dict(zip(index[:, 0].tolist(), starts, strict=True))
+        rows = np.array([start_by_hash.get(wanted, -1) for wanted in self.index[:, 0].tolist()])
         return _Source(folder, rows, len(index))
 
     def _cover(
-        self, sources: list[_Source], worthwhile: bool = False
+        self, sources: list[_Source], only_large_overlaps: bool = False
     ) -> tuple[list[tuple[Entry, np.ndarray]], np.ndarray]:
-        """Sound entries with the rows to take from each, and the sentences that none of them has.
+        """Choose entries greedily until they cover the split, starting with the best match.
 
-        With `worthwhile`, splits that share a few sentences by chance stay independent.
+        Return each entry with the first row of each sentence that it supplies (-1 for the
+        others), and a mask of the sentences that are still missing. `only_large_overlaps` keeps
+        splits independent if they share only a few sentences by chance.
         """
-        used, missing = [], np.ones(len(self.split.sentences), dtype=bool)
-        for source in sorted(sources, key=lambda source: -int((source.rows >= 0).sum())):
-            taken = missing & (source.rows >= 0)
-            least = min(source.sentences, int(missing.sum())) / 2 if worthwhile else 0
-            if taken.any() and taken.sum() >= least and (entry := self._open(source.folder)):
-                used.append((entry, np.where(taken, source.rows, -1)))
-                missing &= ~taken
+        used = []
+        missing = np.ones(len(self.split.sentences), dtype=bool)
+        for source in sorted(sources, key=lambda source: -source.matches):
+            supplied = missing & (source.rows >= 0)
+            fewest = min(source.sentences, int(missing.sum())) / 2 if only_large_overlaps else 0
+            if not supplied.any() or supplied.sum() < fewest:
+                continue
+            entry = self._open(source.folder)
+            if entry:
+                used.append((entry, np.where(supplied, source.rows, -1)))
+                missing &= ~supplied
         return used, missing
 
     def _gathered(self, used: list[tuple[Entry, np.ndarray]]) -> Entry:
-        split, first = self.split, used[0][0]
+        """Join what `_cover` chose into one entry, without copying the vectors."""
+        split = self.split
+        entries = [entry for entry, _ in used]
+        starts = np.stack([rows for _, rows in used])  # (entries, sentences)
+
+        # An entry's counts are totals for its own split, so this split's have to be counted again.
         counts: dict[str, int] = {}
-        if any(entry.counts for entry, _ in used):  # an entry has only the totals of its split
+        if any(entry.counts for entry in entries):
             key = ["counts", self.key]
             counts = self.workspace.remember(key, lambda: dict(self.encoder.count(split)))
-        if np.array_equal(used[0][1], split.starts):
-            rows = slice(split.words)
-            return replace(
-                first, values=first.values[rows], scales=first.scales[rows], counts=counts
-            )
-        starts = np.stack([starts for _, starts in used])
+
+        if np.array_equal(starts[0], split.starts):  # a prefix of one entry
+            prefix = slice(split.words)
+            return Entry(entries[0].values[prefix], entries[0].scales[prefix], counts)
+        # Exactly one entry supplies each sentence, and the others have -1 there.
         owners = starts.argmax(0).repeat(split.lengths)
-        places = (starts.max(0) - split.starts).repeat(split.lengths) + np.arange(split.words)
-        scales = Pieces([entry.scales for entry, _ in used], owners, places)[:]
-        return Entry(Pieces([entry.values for entry, _ in used], owners, places), scales, counts)
+        offsets = starts.max(0) - split.starts
+        rows = offsets.repeat(split.lengths) + np.arange(split.words)
+        values = Pieces([entry.values for entry in entries], owners, rows)
+        scales = Pieces([entry.scales for entry in entries], owners, rows)[:]
+        return Entry(values, scales, counts)
 
 
 def _model_of(key: dict[str, Any]) -> str:
+    """Hash all of a key but its text. Entries that agree on this can share sentences."""
     return digest({**key, "input": None})

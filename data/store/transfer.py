@@ -1,4 +1,4 @@
-"""Vectors on their way from the device to the store, without making the device wait."""
+"""Convert vectors to the store's format and copy them to the host, without stalling a GPU."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -12,22 +12,36 @@ _PLAIN_RANGE = (2.0**-6, 2.0**15)  # row maxima that float16 holds at full preci
 
 
 def packed(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """(words, width) -> float16 rows, and scales that are finite only if their rows are."""
+    """Convert vectors (words, width) to float16 rows and a power-of-two scale each, (words,).
+
+    A scale is not finite if its row is not, so checking the scales checks the vectors.
+    """
     vectors = vectors.detach().float()
     largest = vectors.abs().amax(1)
-    plain = (largest == 0) | ((largest >= _PLAIN_RANGE[0]) & (largest < _PLAIN_RANGE[1]))
-    scales = (largest.log2().floor() - 8).clamp_min(-120).exp2().masked_fill(plain, 1)
+    low, high = _PLAIN_RANGE
+    needs_no_scale = (largest == 0) | ((largest >= low) & (largest < high))
+    # Bring the row's largest value near 2^8, well inside float16's range.
+    exponents = (largest.log2().floor() - 8).clamp_min(-120)
+    scales = exponents.exp2().masked_fill(needs_no_scale, 1)
     return (vectors / scales[:, None]).half(), scales
 
 
 class Download:
-    """Packs each layer where it lies. From a GPU, the copy runs beside the next batch."""
+    """Packs a batch's layers on their device, and starts to copy them to the host.
+
+    On a GPU the copy has its own stream, so it overlaps with the next batch.
+    """
 
     def __init__(self, layers: Mapping[int, Tensor]) -> None:
-        self.layers, self._event = list(layers), None
+        self.layers = list(layers)
+        self._event = None
         device = next(iter(layers.values())).device
         parts = [packed(vectors) for vectors in layers.values()]
-        tensors = [torch.stack([part[i].to(device) for part in parts]) for i in (0, 1)]
+        # A large model's layers may lie on several devices.
+        tensors = [
+            torch.stack([values.to(device) for values, _ in parts]),
+            torch.stack([scales.to(device) for _, scales in parts]),
+        ]
         if device.type != "cuda":
             self._tensors = [tensor.cpu() for tensor in tensors]
             return
@@ -40,7 +54,7 @@ class Download:
         self._event = stream.record_event()
 
     def wait(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """Each layer's rows and scales. This is a batch's one wait for the device."""
+        """Wait for the copy, and return each layer's float16 rows and scales."""
         if self._event is not None:
             self._event.synchronize()
         values, scales = (tensor.numpy() for tensor in self._tensors)

@@ -1,4 +1,4 @@
-"""A target says what structure a probe is fitted to."""
+"""The base class of targets."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Target(Part):
+    """The gold structure that a probe is fitted to, and the units that it is defined on."""
+
     group = "target"
     # What a probe may ask for: "distances", "depths", "relations", "brackets", "tags".
     # With "graph", relations are those of `Sentence.arcs`; with "unknown distances", some are NaN.
@@ -26,17 +28,18 @@ class Target(Part):
 
     @abstractmethod
     def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
-        """The units to extract and score. Refuses a corpus or a model that does not suit."""
+        """Return the corpus with the units to extract and score. Refuse unsuitable input."""
 
     @abstractmethod
     def gold(self, sentence: Sentence) -> Gold:
-        """Arrays for one sentence, such as `distances` (n, n) and `depths` (n,)."""
+        """Build one sentence's gold arrays, such as `distances` (n, n) and `depths` (n,)."""
 
     def examples(
         self, split: Split, vectors: Vectors, gold: Sequence[Gold], workspace: Workspace
     ) -> Examples:
+        """Join a split's vectors and gold arrays into examples that can be batched."""
         return SentenceExamples(split, vectors, gold)
 
     def recipe_defaults(self) -> dict[str, Any]:
-        """Settings of the fast recipe that suit this target, unless the user sets them."""
+        """Return this target's defaults for the fast recipe."""
         return {}

@@ -16,16 +16,17 @@ if TYPE_CHECKING:
 
 
 class ConstituencyTarget(Target):
-    """These settings shape the tree that is fitted. PARSEVAL is always against the tree as read."""
+    """`target=constituency`. Its settings change the fitted tree, but not PARSEVAL's gold."""
 
     offers = frozenset({"distances", "depths", "brackets", "tags"})
 
     keep_preterminals: bool = False
     keep_unary: bool = False
     binarise: bool = False
-    tolerance: Weight = 0.3  # depths closer than this are one level to the decoder
+    tolerance: Weight = 0.3  # the decoder treats depths closer than this as equal
 
     def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
+        """Refuse a split that has no phrase brackets."""
         for split in corpus.splits.values():
             if not any(sentence.brackets for sentence in split.sentences):
                 raise ProbesError(
@@ -35,15 +36,17 @@ class ConstituencyTarget(Target):
         return corpus
 
     def nodes(self, sentence: Sentence) -> list[Span]:
-        """The span of each node above the words."""
+        """List the span of each node above the words. A unary chain repeats its span."""
         distinct = branching_spans(sentence)
         nodes = binarised(distinct) if self.binarise else list(distinct)
         if self.keep_unary:
-            nodes += (Counter(b[1:] for b in sentence.brackets) - Counter(distinct)).elements()
+            all_spans = Counter((start, end) for _, start, end in sentence.brackets)
+            nodes += (all_spans - Counter(distinct)).elements()
         if self.keep_preterminals:
             nodes += [(word, word + 1) for word in range(len(sentence))]
         return nodes
 
     def gold(self, sentence: Sentence) -> Gold:
+        """Return the words' `distances` (n, n) and `depths` (n,)."""
         distances, depths = leaf_metric(self.nodes(sentence), len(sentence))
         return {"distances": distances, "depths": depths}

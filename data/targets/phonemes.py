@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -28,6 +29,8 @@ _LEFT_OUT = {
 
 
 class PhonemeTarget(Target):
+    """`target=phonemes`: the items are phone tokens, paired across recordings."""
+
     offers = frozenset({"distances"})
     within_sentences = False
 
@@ -36,72 +39,89 @@ class PhonemeTarget(Target):
     unknown: Literal["refuse", "skip"] = "refuse"
 
     def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
-        """Every phone is extracted and some are then marked, so these settings share one entry."""
-        recordings = {name: _recordings(split) for name, split in corpus.splits.items()}
+        """Make phones the units, and mark the usable ones with their IPA as a category.
+
+        Unusable phones are extracted too, so that all settings share one store entry.
+        """
+        by_split = {name: _recordings(split) for name, split in corpus.splits.items()}
         if not model.hears(workspace):
             raise ProbesError(
                 f"target=phonemes needs a speech model, and model={model.label} reads text. "
                 "Add model=wav2vec2 or model=wav2vec2-960h."
             )
-        phones = read_labels(p for some in recordings.values() for r in some for p in r.phones)
-        splits, counts = {}, dict(corpus.counts)
+        all_recordings = chain.from_iterable(by_split.values())
+        phones = read_labels(label for recording in all_recordings for label in recording.phones)
+
+        splits = {}
+        counts = dict(corpus.counts)
         total: Counter[str] = Counter()
-        for name, some in recordings.items():
+        for name, recordings in by_split.items():
             tally = Counter(dict.fromkeys(("phones", *_LEFT_OUT), 0))
-            splits[name] = Split(name, [self._marked(each, phones, tally) for each in some])
+            marked = [self._marked(recording, phones, tally) for recording in recordings]
+            splits[name] = Split(name, marked)
             if tally["phones"] < FEWEST_ITEMS:
                 raise ProbesError(
-                    f"{some[0].source}: the {name} split has {tally['phones']} usable phones, too "
-                    "few to pair. Give more recordings, or check the target's settings."
+                    f"{recordings[0].source}: the {name} split has {tally['phones']} usable phones,"
+                    " too few to pair. Give more recordings, or check the target's settings."
                 )
             counts |= {f"{name}/{key}": count for key, count in tally.items()}
             total += tally
+
+        notes = list(corpus.notes)
         skipped = [f"{total[key]:,} {what}" for key, what in _LEFT_OUT.items() if total[key]]
-        notes = [f"Left out of {total.total():,} phones: {', '.join(skipped)}."] if skipped else []
-        if unknown := sorted(label for label, phone in phones.items() if phone is None):
+        if skipped:
+            notes.append(f"Left out of {total.total():,} phones: {', '.join(skipped)}.")
+        unknown = sorted(label for label, phone in phones.items() if phone is None)
+        if unknown:
             notes.append(f"The unknown phones include {', '.join(map(repr, unknown[:10]))}.")
-        return replace(corpus, splits=splits, counts=counts, notes=(*corpus.notes, *notes))
+        return replace(corpus, splits=splits, counts=counts, notes=tuple(notes))
 
     def gold(self, sentence: Sentence) -> Gold:
-        return {}  # distances are between recordings as well, so each batch makes its own
+        """Return nothing: pairs cross recordings, so each batch computes its own distances."""
+        return {}
 
     def examples(
         self, split: Split, vectors: Vectors, gold: Sequence[Gold], workspace: Workspace
     ) -> PairExamples:
+        """Make an item of each marked phone token. Intervals resample their recordings."""
         names, categories, rows = categorised(split)
         table = feature_distances(names)
         recordings = np.searchsorted(split.starts, rows, side="right")
+        phones = map(from_ipa, names)
         items = Items(
             names,
             categories,
             rows,
             units=np.unique(recordings, return_inverse=True)[1],
-            distances=lambda some: table[some[:, None], some],
-            groups=["vowel" if p and p.is_vowel else "consonant" for p in map(from_ipa, names)],
+            distances=lambda chosen: table[chosen[:, None], chosen],
+            groups=["vowel" if phone and phone.is_vowel else "consonant" for phone in phones],
             occurrences=np.bincount(categories),
         )
         return PairExamples(split, vectors, items)
 
     def recipe_defaults(self) -> dict[str, Any]:
+        """Return this target's defaults for the fast recipe."""
         schedule = {"learning_rate": 1e-3, "batch_words": 256, "epochs": 2, "min_steps": 300}
         return schedule | {"scaling": "whiten"}
 
     def _marked(
         self, recording: Recording, phones: Mapping[str, Phone | None], tally: Counter[str]
     ) -> Recording:
+        """Give each usable phone its IPA as a category, and count every phone in `tally`."""
         categories = []
         for label, line in zip(recording.phones, recording.phone_lines, strict=True):
             phone = phones[label]
             if phone is None and self.unknown == "refuse":
                 message = f"the phone {label[:20]!r} is neither ARPAbet nor IPA that panphon knows."
-                fix = "Mend the label, or add target.unknown=skip to leave such phones out."
+                fix = "Correct the label, or add target.unknown=skip to leave such phones out."
                 raise file_error(recording.source, line, f"{message} {fix}")
-            fate = self._fate(phone)
-            tally[fate] += 1
-            categories.append(phone.ipa if phone and fate == "phones" else "")
+            count_name = self._count_name(phone)
+            tally[count_name] += 1
+            categories.append(phone.ipa if phone and count_name == "phones" else "")
         return replace(recording.as_phones(), categories=tuple(categories))
 
-    def _fate(self, phone: Phone | None) -> str:
+    def _count_name(self, phone: Phone | None) -> str:
+        """Name the count that a phone belongs to: "phones" if it is used, or else the reason."""
         if phone is None:
             return "skipped_unknown_phones"
         if phone.is_diphthong and not self.diphthongs:
@@ -110,10 +130,10 @@ class PhonemeTarget(Target):
 
 
 def _recordings(split: Split) -> list[Recording]:
-    found = [sentence for sentence in split.sentences if isinstance(sentence, Recording)]
-    if len(found) < len(split.sentences):
+    recordings = [sentence for sentence in split.sentences if isinstance(sentence, Recording)]
+    if len(recordings) < len(split.sentences):
         raise ProbesError(
             "target=phonemes needs audio and a speech model, and this dataset is text. Use "
             "dataset=librispeech or dataset=speech, with model=wav2vec2 or model=wav2vec2-960h."
         )
-    return found
+    return recordings

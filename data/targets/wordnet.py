@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,81 +39,106 @@ BROAD_HYPERNYMS = {
 
 
 def split_of(synset: str) -> str:
+    """Assign a synset to train, dev or test by a hash of its name."""
     number = int.from_bytes(hashlib.sha256(synset.encode()).digest()[:8])
     return _SPLIT_BY_HASH[number % len(_SPLIT_BY_HASH)]
 
 
 class WordNetTarget(Target):
+    """`target=wordnet`: the items are noun synsets, each with the mean vector of its tokens."""
+
     offers = frozenset({"distances"})
     within_sentences = False
     splits_itself = True
 
     def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
-        """Three views of the training text, each marking the nouns of its own synsets.
+        """Make train, dev and test from the training text, each marking its own synsets' nouns.
 
-        A corpus with no training split is being evaluated, and keeps its held-out synsets.
+        A corpus with no training split is being evaluated. Each of its splits then marks only
+        the synsets that the hash assigns to that split.
         """
         wordnet = WordNet(workspace)
-        splits, counts, notes = {}, dict(corpus.counts), list(corpus.notes)
-        for source in ["train"] if "train" in corpus.splits else corpus.splits:
+        splits = {}
+        counts = dict(corpus.counts)
+        notes = list(corpus.notes)
+        sources = ["train"] if "train" in corpus.splits else list(corpus.splits)
+        for source in sources:
             sentences = corpus.splits[source].sentences
             senses, unknown, guessed = _senses(sentences, wordnet)
-            homes = {sense: split_of(sense) for each in senses for sense in set(each) if sense}
-            for name in ("train", "dev", "test") if source == "train" else (source,):
-                own = {sense for sense, home in homes.items() if home == name}
-                _check_enough(sentences[0], name, len(own))
-                marked = [
-                    replace(sentence, categories=tuple(s if s in own else "" for s in each))
-                    for sentence, each in zip(sentences, senses, strict=True)
-                ]
-                splits[name], counts[f"{name}/synsets"] = Split(name, marked), len(own)
+            all_synsets = set().union(*senses) - {""}
+            split_by_synset = {synset: split_of(synset) for synset in all_synsets}
+            names = ("train", "dev", "test") if source == "train" else (source,)
+            for name in names:
+                synsets = {synset for synset in all_synsets if split_by_synset[synset] == name}
+                _check_enough(sentences[0], name, len(synsets))
+                splits[name] = Split(name, _marked(sentences, senses, synsets))
+                counts[f"{name}/synsets"] = len(synsets)
             counts[f"{source}/skipped_unknown_nouns"] = unknown
-            notes += _notes(source, len(homes), unknown, guessed)
+            notes += _notes(source, len(all_synsets), unknown, guessed)
         return replace(corpus, splits=splits, counts=counts, notes=tuple(notes))
 
     def gold(self, sentence: Sentence) -> Gold:
-        return {}  # distances are between sentences as well, so each batch makes its own
+        """Return nothing: pairs cross sentences, so each batch computes its own distances."""
+        return {}
 
     def examples(
         self, split: Split, vectors: Vectors, gold: Sequence[Gold], workspace: Workspace
     ) -> PairExamples:
+        """Make an item of each marked synset, whose vector is the mean over its tokens."""
         names, categories, rows = categorised(split)
         ancestors = list(WordNet(workspace).ancestors(names).values())
-        each = np.arange(len(names))
+        synsets = np.arange(len(names))
         items = Items(
             names,
-            categories=each,
-            rows=each,
-            units=each,
-            distances=lambda some: path_lengths([ancestors[i] for i in some.tolist()]),
+            categories=synsets,
+            rows=synsets,
+            units=synsets,
+            distances=lambda chosen: path_lengths([ancestors[i] for i in chosen.tolist()]),
             groups=list(map(_broad_hypernym, ancestors)),
             occurrences=np.bincount(categories),
         )
         return PairExamples(split, category_means(vectors, categories, rows), items)
 
     def recipe_defaults(self) -> dict[str, Any]:
+        """Return this target's defaults for the fast recipe."""
         return {"learning_rate": 1.5e-3, "batch_words": 256, "epochs": 4, "min_steps": 200}
 
 
+def _marked(
+    sentences: Sequence[Sentence], senses: list[list[str]], synsets: set[str]
+) -> list[Sentence]:
+    """Give each word its sense as a category if that is one of `synsets`, or else an empty one."""
+    marked = []
+    for sentence, word_senses in zip(sentences, senses, strict=True):
+        categories = tuple(sense if sense in synsets else "" for sense in word_senses)
+        marked.append(replace(sentence, categories=categories))
+    return marked
+
+
 def _senses(sentences: Sequence[Sentence], wordnet: WordNet) -> tuple[list[list[str]], int, int]:
-    """Each word's synset or "", the nouns that WordNet lacks, and the words with no tag."""
+    """Return each word's synset or "", and the numbers of unknown nouns and of untagged words."""
     queries = [[_query(sentence, i) for i in range(len(sentence))] for sentence in sentences]
-    flat = [query for each in queries for query in each]
-    ways = {
+    all_queries = list(chain.from_iterable(queries))
+    lookups = {
         "lemma": wordnet.first_senses,
         "noun": wordnet.noun_senses,
         "untagged": wordnet.guessed_senses,
     }
-    found = {way: ask(word for how, word in flat if how == way) for way, ask in ways.items()}
-    senses = [[found[way][word] if way else "" for way, word in each] for each in queries]
-    unknown = sum(way in ("lemma", "noun") and not found[way][word] for way, word in flat)
-    return senses, unknown, sum(way == "untagged" for way, _ in flat)
+    results = {"": {"": ""}}  # a word that is no noun has no synset
+    for kind, look_up in lookups.items():
+        results[kind] = look_up(word for word_kind, word in all_queries if word_kind == kind)
+    senses = [[results[kind][word] for kind, word in words] for words in queries]
+    nouns = (results[kind][word] for kind, word in all_queries if kind in ("lemma", "noun"))
+    unknown = sum(not sense for sense in nouns)
+    untagged = sum(kind == "untagged" for kind, _ in all_queries)
+    return senses, unknown, untagged
 
 
 def _query(sentence: Sentence, index: int) -> tuple[str, str]:
-    """How to look a word up, and as what; ("", "") if it is tagged as something else."""
+    """Return the kind of lookup that a word needs and the text to look up; ("", "") for no noun."""
     upos, xpos, lemma = (
-        c[index] if c else "_" for c in (sentence.upos, sentence.xpos, sentence.lemmas)
+        column[index] if column else "_"
+        for column in (sentence.upos, sentence.xpos, sentence.lemmas)
     )
     if upos == xpos == "_":
         return "untagged", sentence.forms[index].lower()
