@@ -15,6 +15,7 @@ from probes.core.parts import Part
 from probes.data.examples import Batch, Examples, Gold
 from probes.data.sentence import Corpus, Sentence
 from probes.data.targets.base import Target
+from probes.models.base import Encoder
 
 Labels = dict[str, list[str]]
 
@@ -117,7 +118,7 @@ class Method(Part):
         if "given" in values and "given" not in cls.model_fields:
             raise ProbesError(
                 f"probe.given compares bits, and probe={values.get('label')} has no likelihood. "
-                "Use probe=offset, pos, bracket_tags or span_label."
+                "Use probe=offset, incremental, pos, bracket_tags or span_label."
             )
         return values
 
@@ -134,6 +135,10 @@ class Method(Part):
                 f"probe={self.label} needs {' and '.join(lacking)}, which target={target.label} "
                 "does not have. Use probe=distance, or choose another target or dataset."
             )
+
+    def check_encoder(self, encoder: Encoder) -> list[str]:
+        """Refuse vectors that it cannot read. Returns notes on those that it can."""
+        return []
 
     def check_scaling(self, scaling: str) -> None:
         """Refuse a `recipe.scaling` that it cannot absorb."""

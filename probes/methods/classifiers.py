@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -17,12 +17,15 @@ from probes.data.features import with_feature
 from probes.data.sentence import Corpus, Sentence
 from probes.data.targets.base import Target
 from probes.decoders.constituency import Tags, chains, encode
+from probes.methods import counts
 from probes.methods.base import Blueprint, Labels, Projection
 from probes.methods.likelihood import Code, LikelihoodMethod, LikelihoodProbe
 
 # Chosen on GUM dev.
 TAG_RECIPE = {"learning_rate": 3e-3, "epochs": 4, "min_steps": 300, "batch_words": 1024}
 PHRASE_RECIPE = TAG_RECIPE | {"optimizer": "muon", "learning_rate": 2e-3}
+# Slow enough not to overshoot on wide vectors, and long enough for narrow ones. Chosen on EWT dev.
+CONDITIONAL_TAG_RECIPE = {"learning_rate": 1.5e-3, "min_steps": 1600}
 
 TAG_COLUMNS = ("upos", "xpos")
 
@@ -75,6 +78,8 @@ class PartOfSpeech(LikelihoodMethod):
     """Parts of speech or the values of a feature, by a linear softmax over each word."""
 
     has_rank = False
+    recipe = TAG_RECIPE
+    conditional_recipe = CONDITIONAL_TAG_RECIPE
 
     tags: str = "auto"  # upos, xpos, or a key of FEATS or MISC; auto takes upos where there is any
 
@@ -103,9 +108,6 @@ class PartOfSpeech(LikelihoodMethod):
         ((column, known),) = labels.items()
         return {"tags": numbered(tags_of(sentence, column), known)}
 
-    def recipe_defaults(self, target: Target) -> dict[str, Any]:
-        return TAG_RECIPE
-
     def new_probe(self, blueprint: Blueprint) -> LikelihoodProbe:
         return TagProbe(blueprint)
 
@@ -122,11 +124,15 @@ class TagProbe(LikelihoodProbe):
     def code(self, batch: Batch) -> Code:
         return class_code(self.classifier(batch.vectors), batch.gold["tags"])
 
+    def count_nats(self, sent: Sequence[Gold], block: Sequence[Gold]) -> float:
+        return counts.class_nats(sent, block, "tags", len(self.classifier.bias))
+
 
 class BracketTags(LikelihoodMethod):
     """Three linear classifiers whose tags decode to a labelled tree (Arps et al. 2022)."""
 
     has_rank = False
+    recipe = PHRASE_RECIPE
 
     # It reads `layer` and those below it at this spacing, up to this many in all.
     layer_count: Positive = 4
@@ -138,7 +144,7 @@ class BracketTags(LikelihoodMethod):
     def scorer(self, target: Target) -> str:
         return "bracket_tags"
 
-    def own_layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
+    def probed_layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
         return tuple(reversed(range(layer, -1, -self.layer_step)[: self.layer_count]))
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
@@ -153,9 +159,6 @@ class BracketTags(LikelihoodMethod):
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
         tags = encode(sentence)._asdict()
         return {name: numbered(row, labels[name]) for name, row in tags.items()}
-
-    def recipe_defaults(self, target: Target) -> dict[str, Any]:
-        return PHRASE_RECIPE
 
     def new_probe(self, blueprint: Blueprint) -> LikelihoodProbe:
         return BracketTagProbe(blueprint)
@@ -184,9 +187,15 @@ class BracketTagProbe(LikelihoodProbe):
         nats, uniform, _ = torch.stack(codes).sum(0)
         return Code(nats, uniform, batch.mask.sum(1))
 
+    def count_nats(self, sent: Sequence[Gold], block: Sequence[Gold]) -> float:
+        labels = self.blueprint.labels
+        return sum(counts.class_nats(sent, block, name, len(labels[name])) for name in labels)
+
 
 class SpanLabel(LikelihoodMethod):
     """The labels of gold spans, by attention pooling and a two-layer MLP (Tenney et al. 2019)."""
+
+    recipe = PHRASE_RECIPE | {"epochs": 8}
 
     # One layer; the embeddings beside the top layer; or a learned mean of all layers.
     input: Literal["layer", "concat", "mix"] = "layer"
@@ -201,7 +210,6 @@ class SpanLabel(LikelihoodMethod):
             raise ProbesError("A mix holds every layer already. Drop probe.given or probe.input.")
 
     def check_scaling(self, scaling: str) -> None:
-        super().check_scaling(scaling)
         if self.input == "mix" and scaling == "whiten":
             raise ProbesError(
                 "Whitening blends the layers of a mix. Use recipe.scaling=standardise."
@@ -210,7 +218,7 @@ class SpanLabel(LikelihoodMethod):
     def scorer(self, target: Target) -> str:
         return "span_label"
 
-    def own_layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
+    def probed_layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
         read = {"layer": {layer}, "concat": {0, last_layer}, "mix": set(range(last_layer + 1))}
         return tuple(sorted(read[self.input]))
 
@@ -225,9 +233,6 @@ class SpanLabel(LikelihoodMethod):
             "spans": np.array(list(found), dtype=np.int64).reshape(-1, 2),
             "labels": np.array(table, dtype=np.int8).reshape(-1, len(known)),
         }
-
-    def recipe_defaults(self, target: Target) -> dict[str, Any]:
-        return PHRASE_RECIPE | {"epochs": 8}
 
     def new_probe(self, blueprint: Blueprint) -> LikelihoodProbe:
         return SpanProbe(blueprint, self)
@@ -286,6 +291,9 @@ class SpanProbe(LikelihoodProbe):
         real = (spans[..., 1] > 0).to(errors.dtype)
         uniform = real.sum(1) * logits.shape[-1] * math.log(2)
         return Code((errors * real).sum(1), uniform, batch.mask.sum(1))
+
+    def count_nats(self, sent: Sequence[Gold], block: Sequence[Gold]) -> float:
+        return counts.span_nats(sent, block)
 
     def facts(self) -> dict[str, float]:
         weights = [] if self.mix is None else self.mix.weights.tolist()

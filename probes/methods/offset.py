@@ -1,4 +1,4 @@
-"""The offset probe: one linear map, in which each relation is a translation.
+"""The offset probe: a linear map, a bilinear score of arcs, and a parser's loss.
 
 With z = B h, and a vector v_c and a bias b_c for each relation c:
 
@@ -8,8 +8,8 @@ With z = B h, and a vector v_c and a bias b_c for each relation c:
 M is fixed. It is the identity, or with `mirror` it negates the second half of the coordinates.
 """
 
-from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field
@@ -20,6 +20,8 @@ from probes.data.examples import Batch, Examples, Gold
 from probes.data.sentence import Sentence
 from probes.data.targets.base import Target
 from probes.geometry.base import squared_distances
+from probes.methods import counts
+from probes.methods.arcs import LATER, ROOT, Arc, Step
 from probes.methods.base import (
     TREE_RECIPE,
     Blueprint,
@@ -30,16 +32,17 @@ from probes.methods.base import (
 )
 from probes.methods.likelihood import Code, LikelihoodMethod, LikelihoodProbe
 
-# Chosen on EWT dev.
-RECIPE = TREE_RECIPE | {"epochs": 7, "batch_words": 4096}
-# All but B are stored at 1 / _GAIN of their size, so that one learning rate serves both.
-_GAIN = 100
+# All but B are stored at 1 / GAIN of their size, so that one learning rate serves both.
+GAIN = 100
 # Dependents whose scores for every head and relation are held at once.
 _BLOCK = 32
 
 
 class Offset(LikelihoodMethod):
     """A softmax over each word's heads and relations, by how well an offset joins the two."""
+
+    # Chosen on EWT dev.
+    recipe = TREE_RECIPE | {"epochs": 7, "batch_words": 4096}
 
     mirror: bool = True
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2  # of the activations, in training
@@ -61,9 +64,6 @@ class Offset(LikelihoodMethod):
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
         return {"types": relation_numbers(sentence, labels["relations"])}
 
-    def recipe_defaults(self, target: Target) -> dict[str, Any]:
-        return RECIPE
-
     def new_probe(self, blueprint: Blueprint) -> "OffsetProbe":
         return OffsetProbe(blueprint, self)
 
@@ -76,32 +76,58 @@ class Scores(NamedTuple):
     dependents: Tensor  # (batch, n, relations)
     roots: Tensor  # (batch, n)
 
-    def log_totals(self, mask: Tensor) -> Tensor:
-        """Each word's log-sum-exp over all its choices; (batch, n) -> (batch, n).
+    def over_relations(self) -> Tensor:
+        """The log-sum-exp over relations of each arc, indexed [dependent, head]; (batch, n, n).
 
-        The sum over relations is a product of two matrices, so no (n, n, relations) array is made.
-        It is in float64, since it underflows where a head and a dependent favour other relations.
+        The sum is a product of two matrices, so no (n, n, relations) array is made. It is in
+        float64, since it underflows where a head and a dependent favour other relations.
         """
-        wide = torch.float32 if mask.is_mps else torch.float64  # Apple's GPUs have no float64
-        sides = self.dependents.to(wide), self.heads.to(wide)
-        tops = [side.detach().amax(-1, keepdim=True) for side in sides]
-        sums = (sides[0] - tops[0]).exp() @ (sides[1] - tops[1]).exp().mT
+        wide = torch.float32 if self.pairs.is_mps else torch.float64  # Apple's GPUs lack float64
+        dependents, heads = self.dependents.to(wide), self.heads.to(wide)
+        dependent_tops = dependents.detach().amax(-1, keepdim=True)
+        head_tops = heads.detach().amax(-1, keepdim=True)
+        sums = (dependents - dependent_tops).exp() @ (heads - head_tops).exp().mT
         logs = sums.clamp_min(torch.finfo(wide).tiny ** 0.9).log()
-        arcs = (logs + tops[0] + tops[1].mT).to(self.pairs) + self.pairs
+        return (logs + dependent_tops + head_tops.mT).to(self.pairs) + self.pairs
+
+    def log_totals(self, mask: Tensor) -> Tensor:
+        """Each word's log-sum-exp over all its choices; (batch, n) -> (batch, n)."""
         itself = torch.eye(mask.shape[1], dtype=torch.bool, device=mask.device)
-        arcs = arcs.masked_fill(itself | (mask[:, None] == 0), -torch.inf)
+        arcs = self.over_relations().masked_fill(itself | (mask[:, None] == 0), -torch.inf)
         return torch.cat([arcs, self.roots[..., None]], -1).logsumexp(-1)
+
+    def of_gold(self, gold: dict[str, Tensor]) -> Tensor:
+        """The score of each word's gold arc, or of the root where it is the root; (batch, n)."""
+        head, relation = gold["parents"].clamp_min(0), (gold["types"] - 1).clamp_min(0)
+        pair_term = self.pairs.gather(2, head[..., None])[..., 0]
+        dependent_term = self.dependents.gather(2, relation[..., None])[..., 0]
+        head_term = self.heads.flatten(1).gather(1, head * self.heads.shape[-1] + relation)
+        return torch.where(gold["parents"] < 0, self.roots, pair_term + dependent_term + head_term)
+
+    def table(self) -> Tensor:
+        """Every score of the first sentence, [dependent, head, relation]; (n, n, relations)."""
+        table = self.pairs[0, :, :, None] + self.heads[0] + self.dependents[0, :, None]
+        itself = torch.eye(len(table), dtype=torch.bool, device=table.device)
+        return table.masked_fill(itself[..., None], -torch.inf)
+
+
+def coded_words(batch: Batch) -> Tensor:
+    """1 for the root and for each word whose relation training saw, and else 0; (batch, n)."""
+    return ((batch.gold["parents"] < 0) | (batch.gold["types"] > 0)) * batch.mask
 
 
 class OffsetProbe(LikelihoodProbe):
+    """The module of `Offset`."""
+
     signs: Tensor  # the diagonal of M
 
     def __init__(self, blueprint: Blueprint, method: Offset) -> None:
         super().__init__(blueprint)
-        rank, relations = blueprint.rank, len(blueprint.labels["relations"])
+        self.relations = blueprint.labels["relations"]
+        rank = blueprint.rank
         self.projection = Projection(blueprint.width, rank)
-        self.offsets = nn.Parameter(torch.zeros(relations, rank))
-        self.biases = nn.Parameter(torch.zeros(relations))
+        self.offsets = nn.Parameter(torch.zeros(len(self.relations), rank))
+        self.biases = nn.Parameter(torch.zeros(len(self.relations)))
         self.root = nn.Parameter(torch.zeros(rank))
         self.root_bias = nn.Parameter(torch.zeros(()))
         mirrored = rank // 2 if method.mirror else 0
@@ -111,13 +137,14 @@ class OffsetProbe(LikelihoodProbe):
 
     def terms(self) -> list[Tensor]:
         """v (relations, rank), b (relations,), u (rank,) and u_0, at their true size."""
-        return [_GAIN * each for each in (self.offsets, self.biases, self.root, self.root_bias)]
+        return [GAIN * term for term in (self.offsets, self.biases, self.root, self.root_bias)]
 
     def edges(self, heads: Tensor, dependents: Tensor) -> Tensor:
         """z_i - M z_j, which is compared with v_c; (..., width) twice -> (..., rank)."""
         return self.projection(heads) - self.signs * self.projection(dependents)
 
     def scores(self, points: Tensor) -> Scores:
+        """The scores of all arcs between the points z, (batch, n, rank)."""
         offsets, biases, root, root_bias = self.terms()
         # Moving both ends alike changes no score, and keeps the expanded terms small.
         centre = (points.detach() * (self.signs > 0)).mean(1, keepdim=True)
@@ -137,42 +164,57 @@ class OffsetProbe(LikelihoodProbe):
         totals = scores.log_totals(torch.ones_like(scores.roots))
         blocks = scores.dependents.split(_BLOCK, 1)
         best = [(block[:, :, None] + scores.heads[:, None]).max(-1) for block in blocks]
+        arcs = torch.cat([block.values for block in best], 1) + scores.pairs
         return {
             "points": points,
             "distances": squared_distances(points),
-            "arcs": torch.cat([b.values for b in best], 1) + scores.pairs - totals[..., None],
-            "types": torch.cat([b.indices for b in best], 1),
+            "arcs": arcs - totals[..., None],
+            "types": torch.cat([block.indices for block in best], 1),
             "roots": scores.roots - totals,
         }
 
-    def code(self, batch: Batch) -> Code:
-        scores, gold = self.scores(self._points(batch.vectors)), batch.gold
-        is_root, relations = gold["parents"] < 0, len(self.biases)
-        head, relation = gold["parents"].clamp_min(0), (gold["types"] - 1).clamp_min(0)
-        arc = scores.pairs.gather(2, head[..., None]) + scores.dependents.gather(
-            2, relation[..., None]
-        )
-        arc = arc[..., 0] + scores.heads.flatten(1).gather(1, head * relations + relation)
-        nats = scores.log_totals(batch.mask) - torch.where(is_root, scores.roots, arc)
-        counted = (is_root | (gold["types"] > 0)) * batch.mask
-        choices, words = (batch.mask.sum(1) - 1) * relations + 1, counted.sum(1)
-        return Code((nats * counted).sum(1), words * choices.log(), words)
+    @torch.no_grad()
+    def steps(self, vectors: Tensor, finished: bool = True) -> Iterator[Step]:
+        """The probabilities of one sentence's arcs, from its vectors (n, width).
 
-    def weigh(self, nats: Tensor, batch: Batch) -> Tensor:
+        This probe has one step, after the last word.
+        """
+        scores = self.scores(self.projection(vectors)[None])
+        yield Step.normalised(self.relations, scores.table(), scores.roots[0])
+
+    def arc_score(self, points: Tensor, arc: Arc) -> Tensor:
+        """The score of one arc of a sentence whose points are (n, rank)."""
+        assert arc.head != LATER
+        offsets, biases, root, root_bias = self.terms()
+        dependent = points[arc.word - 1]
+        if arc.head == ROOT:
+            return dependent @ root + root_bias
+        relation = self.relations.index(arc.relation)
+        edge = points[arc.head - 1] - self.signs * dependent
+        return biases[relation] - (edge - offsets[relation]).square().sum()
+
+    def code(self, batch: Batch) -> Code:
+        scores = self.scores(self.points_with_dropout(batch.vectors))
+        nats = scores.log_totals(batch.mask) - scores.of_gold(batch.gold)
+        coded = coded_words(batch)
+        choices = (batch.mask.sum(1) - 1) * len(self.relations) + 1
+        return Code((nats * coded).sum(1), coded.sum(1) * choices.log(), coded.sum(1))
+
+    def count_nats(self, sent: Sequence[Gold], block: Sequence[Gold]) -> float:
+        return counts.arc_nats(sent, block, len(self.relations))
+
+    def sentence_losses(self, batch: Batch) -> Tensor:
         """Every word weighs the same, as it does in the attachment scores."""
-        return nats
+        return self.code(batch).nats
 
     def prepare(self, train: Examples, seed: int) -> None:
         self.random = torch.Generator(self.signs.device).manual_seed(seed)
-        if self.baseline is not None:
-            self.baseline.prepare(train, seed)
 
     def finish(self, train: Examples) -> None:
         self.random = None
-        if self.baseline is not None:
-            self.baseline.finish(train)
 
-    def _points(self, vectors: Tensor) -> Tensor:
+    def points_with_dropout(self, vectors: Tensor) -> Tensor:
+        """z = B h, with dropout during a fit; (batch, n, width) -> (batch, n, rank)."""
         if not (self.training and self.dropout and self.random):
             return self.projection(vectors)
         # A sentence's words share one mask: drawing one for each would outlast the product.

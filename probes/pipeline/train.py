@@ -14,6 +14,7 @@ from probes.core.files import digest
 from probes.data.examples import Examples, Shelf
 from probes.data.overlap import Seen
 from probes.methods.base import Probe
+from probes.methods.likelihood import LikelihoodProbe
 from probes.models.loaded import Loaded
 from probes.pipeline.activations import Memo, Setup
 from probes.pipeline.experiment import Experiment
@@ -108,12 +109,17 @@ class Training:
     ) -> float:
         """Train the probe and tune its decoder. Returns the seconds that training took."""
         # Lightning takes seconds to import, which a mistake in the settings should not cost.
+        from probes.training.conditional import fit_conditional
         from probes.training.fit import fit
 
         e, train, dev = self.experiment, examples["train"], examples["dev"]
         started, shelf = time.perf_counter(), shared.shelf if shared else None
         if not list(self.probe.parameters()):
             seconds = 0.0
+        elif isinstance(self.probe, LikelihoodProbe) and self.probe.baseline is not None:
+            hardware = self.setup.hardware
+            fit_conditional(self.probe, train, dev, e.recipe, hardware, e.seed, e.data_mode, logger)
+            seconds = time.perf_counter() - started
         elif shared and (fitted := self._with_other_ranks(train, dev, shared)):
             self.probe.eval().load_state_dict(fitted.probe.state_dict())
             if logger:

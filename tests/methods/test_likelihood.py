@@ -13,6 +13,7 @@ import probes
 from probes.data.features import word_features
 from probes.data.readers import conll
 from probes.data.stimuli.grammar import sentences
+from probes.training.conditional import residual_scaling
 from tests.support import DEMO, sentence
 from tests.support.tagged import write_tagged
 
@@ -39,6 +40,40 @@ def test_conditional_bits_are_what_the_layer_adds(cli, tmp_path, layer, given, g
     assert metrics["dev/bits"] == pytest.approx(1 - gain, abs=0.06)
     assert run.results["run"]["layer"] == layer
     assert cli("evaluate", f"run={run.folder}").metrics == metrics
+
+
+@pytest.mark.parametrize("probe", ["pos", "offset", "span_label"])
+@pytest.mark.parametrize("size", [20, 120])
+def test_a_layer_adds_nothing_to_itself(cli, quick, probe, size):
+    """Even where the fits are far from their optimum, as these are."""
+    settings = [f"probe={probe}", "layer=2", "probe.given=2", f"dataset.sentences={size}"]
+    metrics = cli("train", *quick, *DEMO, *settings).metrics
+    assert metrics["dev/conditional_bits"] == pytest.approx(0, abs=1e-3)
+
+
+def test_a_linear_image_of_the_given_layer_is_removed_and_noise_is_kept():
+    random = torch.Generator().manual_seed(0)
+    given = 3 + torch.randn(8192, 6, generator=random)
+    layer = given @ torch.randn(6, 6, generator=random)
+    noise = torch.randn(8192, generator=random)
+    layer[:, 0] += noise
+    rows = torch.cat([given, layer], 1)
+    shown = rows @ residual_scaling(rows, 6, "standardise")
+    torch.testing.assert_close(shown[:, :6], given / given.std(0), rtol=1e-3, atol=0)
+    torch.testing.assert_close(shown[:, 6], noise, rtol=0, atol=0.25)
+    assert not shown[:, 7:].any()
+
+
+def test_few_words_do_not_seem_to_explain_a_layer():
+    rows = torch.randn(10, 64, generator=torch.Generator().manual_seed(0))
+    assert torch.linalg.matrix_rank(residual_scaling(rows, 32, "standardise")) == 64
+
+
+@pytest.mark.parametrize("rate", [0.003, 0.006, 0.2])
+def test_noise_adds_nothing_at_any_learning_rate(cli, tmp_path, rate):
+    settings = [*write_tagged(tmp_path)[0], f"recipe.learning_rate={rate}"]
+    metrics = cli("train", *settings, "layer=2", "probe.given=0").metrics
+    assert metrics["dev/conditional_bits"] < 0.005
 
 
 @pytest.mark.parametrize("probe", ["offset", "bracket_tags", "span_label"])
@@ -70,7 +105,6 @@ def test_zero_weights_cost_the_uniform_code(quick, probe):
     [
         ("probe=polar probe.given=0", "no likelihood"),
         ("probe=pos probe.given=4", "from 0 to 3"),
-        ("probe=pos probe.given=0 recipe.scaling=whiten", "standardise"),
         ("probe=span_label probe.given=0 probe.input=mix", "Drop probe.given"),
     ],
 )
