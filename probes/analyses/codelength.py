@@ -32,21 +32,28 @@ COLUMNS = {
     "codelength_bits": "Code length (bits)",
     "uniform_codelength_bits": "Uniform code (bits)",
     "compression": "Compression",
+    "count_codelength_bits": "Code from counts alone (bits)",
+    "count_compression": "Compression by counts alone",
 }
 
 
 class Block(NamedTuple):
+    """Some training sentences, and their cost under each code."""
+
     trained_on: int  # sentences
     sentences: int
     words: int
     bits: float
     uniform_bits: float
+    count_bits: float | None  # from counts of the labels, with no vectors
 
 
 class Codelength(Analysis):
+    """Sends the training labels block by block, each under a probe fitted to those before."""
+
     caption = (
         "The online code length of the training labels: fewer bits is better. Compression is the "
-        "uniform code's length over it."
+        "uniform code's length over it. Counts of the labels alone, with no vectors, are the floor."
     )
     columns = COLUMNS
 
@@ -56,7 +63,7 @@ class Codelength(Analysis):
         if not isinstance(evaluation.probe, LikelihoodProbe):
             raise ProbesError(
                 "analysis=codelength needs a probe with a likelihood, which this run does not "
-                "have. Use a run of probe=offset, pos, bracket_tags or span_label."
+                "have. Use a run of probe=offset, incremental, pos, bracket_tags or span_label."
             )
         if evaluation.probe.baseline is not None:
             raise ProbesError(
@@ -80,33 +87,46 @@ class Codelength(Analysis):
             _send(setup, _some(train, order[:start]), _some(train, order[start:end]), dev)
             for start, end in pairwise([0, *ends])
         ]
-        bits, uniform = sum(b.bits for b in blocks), sum(b.uniform_bits for b in blocks)
+        bits = sum(block.bits for block in blocks)
+        uniform = sum(block.uniform_bits for block in blocks)
         scored = Scored(size)
         scored.metrics |= {
             "codelength_bits": bits,
             "uniform_codelength_bits": uniform,
             "compression": uniform / bits if bits else None,
         }
+        count_bits = [block.count_bits for block in blocks if block.count_bits is not None]
+        if len(count_bits) == len(blocks):
+            floor = sum(count_bits)
+            scored.metrics["count_codelength_bits"] = floor
+            scored.metrics["count_compression"] = uniform / floor if floor else None
         scored.counts["coded_words"] = sum(block.words for block in blocks)
         scored.files["scores/blocks.csv"] = to_csv(Block._fields, blocks)
         scored.figures["codelength"] = partial(learning_curve, blocks)
         return Outcome({"train": scored})
 
 
-def _send(setup: Setup, sent: Examples, block: Examples, dev: Examples) -> Block:
+def _send(setup: Setup, sent: SentenceExamples, block: SentenceExamples, dev: Examples) -> Block:
     """The cost of `block` under a probe fitted to what was `sent`; the first block's is uniform."""
     from probes.training.fit import fit  # Lightning is slow to import, and the report needs none
 
-    e, probe, known = setup.experiment, setup.new_probe(), len(sent.split.sentences)
+    experiment, probe = setup.experiment, setup.new_probe()
     assert isinstance(probe, LikelihoodProbe)
-    if known:
-        recipe = e.recipe.model_copy(update={"stop_early": True})
-        fit(probe, sent, dev, recipe, setup.hardware, e.seed, e.data_mode)
+    if sent.gold:
+        recipe = experiment.recipe.model_copy(update={"stop_early": True})
+        fit(probe, sent, dev, recipe, setup.hardware, experiment.seed, experiment.data_mode)
     exact = probe.double().eval().requires_grad_(False)
     codes = [torch.stack(exact.code(in_float64(batch))) for batch in block.scoring_batches()]
     nats, uniform, words = torch.cat(codes, 1).sum(1).tolist()
-    bits = (nats if known else uniform) / math.log(2)
-    return Block(known, len(block.split.sentences), round(words), bits, uniform / math.log(2))
+    count_nats = probe.count_nats(sent.gold, block.gold) if sent.gold else uniform
+    return Block(
+        trained_on=len(sent.gold),
+        sentences=len(block.gold),
+        words=round(words),
+        bits=(nats if sent.gold else uniform) / math.log(2),
+        uniform_bits=uniform / math.log(2),
+        count_bits=None if count_nats is None else count_nats / math.log(2),
+    )
 
 
 @dataclass(frozen=True)
@@ -125,7 +145,8 @@ class _Part(Split):
         return []
 
 
-def _some(examples: Examples, members: np.ndarray) -> Examples:
+def _some(examples: Examples, members: np.ndarray) -> SentenceExamples:
+    """The examples of these sentences, in this order."""
     assert isinstance(examples, SentenceExamples)
     whole = examples.split
     part = _Part(whole.name, [whole.sentences[m] for m in members], whole.starts[members])
@@ -133,10 +154,14 @@ def _some(examples: Examples, members: np.ndarray) -> Examples:
 
 
 def learning_curve(blocks: list[Block]) -> "Figure":
+    """The cost of a word under each code, against the number of sentences already sent."""
     shown = [block for block in blocks[1:] if block.words]
     figure, sizes = new_figure(6, 3.6), [block.trained_on for block in shown]
     axes = figure.subplots()
     axes.plot(sizes, [b.uniform_bits / b.words for b in shown], "--", color=MUTED, label="uniform")
+    counted = [b.count_bits / b.words for b in shown if b.count_bits is not None]
+    if counted:
+        axes.plot(sizes, counted, "s-", color=MUTED, label="counts alone")
     axes.plot(sizes, [b.bits / b.words for b in shown], "o-", color=RIGHT, label="probe")
     axes.set(xscale="log", xlabel="training sentences", ylabel="bits a word on the next block")
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
