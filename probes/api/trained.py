@@ -1,16 +1,17 @@
 """A saved probe, put to sentences or to a caller's own vectors."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from logging import getLogger
 from numbers import Real
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import torch
 
+from probes.api.arcs import arc_table, check_length, render_steps, steps_of
 from probes.api.inputs import (
     ArraySetup,
     Place,
@@ -24,7 +25,10 @@ from probes.api.inputs import (
 from probes.api.tree import Tree, render_all
 from probes.core.errors import ProbesError
 from probes.core.files import write_atomically
+from probes.data.punctuation import scored_words
 from probes.data.sentence import Sentence
+from probes.methods.incremental import IncrementalProbe
+from probes.methods.offset import OffsetProbe
 from probes.metrics.statistic import Statistic
 from probes.models.edits import Edit, ProjectionKind, erasing
 from probes.models.loaded import Loaded
@@ -42,7 +46,13 @@ from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Outputs, Scorer, to_arrays
 from probes.scoring.dependency import DependencyScorer
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 log = getLogger(__name__)
+
+# The model reads this many sentences at a time, which bounds the memory of their vectors.
+_SENTENCES_AT_ONCE = 1000
 
 # Text, a list of words, or one vector for each word, (words, width).
 Input = str | Sequence[str] | np.ndarray | torch.Tensor
@@ -122,6 +132,21 @@ class TrainedProbe:
         """The predicted tree. Words that are given as vectors are called "1", "2" and so on."""
         return self._parse(*self._read(sentence))
 
+    def arcs(self, sentence: Input, *, finished: bool = True) -> "pd.DataFrame":
+        """The probability of every head and relation of every word, after each word is read.
+
+        The columns are `step` (the number of words read), `word` (from 1), `head`, `relation` and
+        `probability`, which sums to 1 for each step and word. Head 0 is the root, and head -1 is
+        a word still to come. No word is to come after the last, unless `finished` is False.
+        `probe=incremental` gives every step, and `probe=offset` only the last.
+        """
+        probe = self._arc_probe("probe.arcs")
+        if not finished and not isinstance(probe, IncrementalProbe):
+            raise ProbesError(f"{self!r} reads whole sentences. Use a run of probe=incremental.")
+        vectors = self._read(sentence)[1]
+        check_length(probe, len(vectors))
+        return arc_table(steps_of(probe, vectors, finished))
+
     def score(
         self,
         vectors: Sequence[Any],
@@ -199,6 +224,13 @@ class TrainedProbe:
         punctuation = "none" if self._saved.trained_on["punctuation"] == "none" else "upos"
         return self._experiment.scorer(self._probe, punctuation)
 
+    def _arc_probe(self, purpose: str) -> OffsetProbe:
+        if not isinstance(self._exact, OffsetProbe):
+            raise ProbesError(
+                f"{purpose} needs a run of probe=offset or probe=incremental, not {self!r}."
+            )
+        return self._exact
+
     def _read(self, given: Input) -> tuple[Sentence, np.ndarray]:
         words = isinstance(given, list | tuple) and (not given or isinstance(given[0], str))
         if (
@@ -236,8 +268,27 @@ def render_parses(probe: TrainedProbe, sentences: Sequence[Sentence], format: st
     """Many trees as one file, with the model run in batches."""
     # A probe that gives no tree, or none for this format, is refused before its model is loaded.
     probe._parse(as_sentence("a b"), np.zeros((2, probe._saved.width), "f4")).render(format)
-    trees: list[Tree] = []
-    for start in range(0, len(sentences), 1000):
-        some = sentences[start : start + 1000]
-        trees += map(probe._parse, some, probe._vectors(some))
+    trees = [probe._parse(*pair) for pair in _with_vectors(probe, sentences)]
     return render_all(trees, format)
+
+
+def render_incremental_parses(probe: TrainedProbe, sentences: Sequence[Sentence]) -> str:
+    """The parse after each word of each sentence, as text."""
+    module = probe._exact
+    if not isinstance(module, IncrementalProbe):
+        raise ProbesError(f"--incremental needs a run of probe=incremental, not {probe!r}.")
+    for sentence in sentences:
+        check_length(module, len(sentence), f"{sentence.name}: the sentence")
+    texts = []
+    for sentence, vectors in _with_vectors(probe, sentences):
+        keep = scored_words(sentence, probe._scorer.punctuation)
+        texts.append(render_steps(sentence.words, steps_of(module, vectors), keep))
+    return "\n".join(texts)
+
+
+def _with_vectors(
+    probe: TrainedProbe, sentences: Sequence[Sentence]
+) -> Iterator[tuple[Sentence, np.ndarray]]:
+    for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
+        some = sentences[start : start + _SENTENCES_AT_ONCE]
+        yield from zip(some, probe._vectors(some), strict=True)

@@ -8,7 +8,16 @@ from probes.data.readers import brackets, conll
 from probes.data.sentence import Bracket, Sentence
 from probes.figures import drawing, terminal
 
-FORMATS = ("text", "conllu", "brackets", "svg", "tikz")
+FORMATS = ("text", "conllu", "brackets", "svg", "tikz", "html")
+
+_PAGE = """<!DOCTYPE html>
+<html lang="en">
+<head><meta charset="utf-8"><title>Predicted trees</title></head>
+<body>
+{svg}
+</body>
+</html>
+"""
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Tree:
     brackets: tuple[Bracket, ...] = ()
 
     def render(self, format: str = "text") -> str:
-        """The tree as "text" for a terminal, "conllu", "brackets", "svg" or "tikz"."""
+        """The tree as "text" for a terminal, "conllu", "brackets", "svg", "tikz" or "html"."""
         return render_all([self], format)
 
     def __str__(self) -> str:
@@ -42,10 +51,10 @@ class Tree:
 def _check_format(format: str, dependency: bool) -> None:
     if format not in FORMATS:
         raise ProbesError(f"The format {format} is not known. {suggest(str(format), FORMATS)}")
-    own, other = ("conllu", "brackets") if dependency else ("brackets", "conllu")
-    if format == other:
+    suited, unsuited = ("conllu", "brackets") if dependency else ("brackets", "conllu")
+    if format == unsuited:
         kind = "dependency" if dependency else "constituency"
-        raise ProbesError(f"A {kind} tree cannot be written as {other}. Use the format {own}.")
+        raise ProbesError(f"A {kind} tree cannot be written as {format}. Use the format {suited}.")
 
 
 def render_all(trees: Sequence[Tree], format: str) -> str:
@@ -57,6 +66,8 @@ def render_all(trees: Sequence[Tree], format: str) -> str:
     ]
     if format == "svg":
         return drawing.svg(sentences)
+    if format == "html":
+        return _PAGE.format(svg=drawing.svg(sentences))
     if format in ("text", "tikz"):
         return "\n".join(map(terminal.text if format == "text" else drawing.tikz, sentences))
     return "".join(map(conll.write if format == "conllu" else brackets.write, sentences))

@@ -14,41 +14,68 @@ from probes.core.workspace import absolute
 from probes.data.readers import brackets, conll
 from probes.data.readers.text import read_lines
 
-_FORMAT_OF_SUFFIX = {".svg": "svg", ".tex": "tikz", ".tikz": "tikz"}
+_FORMAT_OF_SUFFIX = {
+    **dict.fromkeys(conll.SUFFIXES, "conllu"),
+    **dict.fromkeys(brackets.SUFFIXES, "brackets"),
+    **dict.fromkeys(("", ".txt"), "text"),
+    ".svg": "svg",
+    **dict.fromkeys((".tex", ".tikz"), "tikz"),
+    **dict.fromkeys((".html", ".htm"), "html"),
+}
 
 Placed = tuple[str, str | Sequence[str]]  # where a sentence came from, and its text or words
-_FORMAT_OF_SUFFIX |= dict.fromkeys(conll.SUFFIXES, "conllu")
-_FORMAT_OF_SUFFIX |= dict.fromkeys(brackets.SUFFIXES, "brackets")
 
 
 def parse(parser: ArgumentParser, arguments: list[str]) -> None:
+    """The `probes parse` command."""
     parser.add_argument("run", help="the folder of a training run")
     parser.add_argument("sentences", nargs="*", help="each in quotes; default: standard input")
     parser.add_argument("--file", help="text with one sentence a line, or a treebank")
     parser.add_argument("--tokenized", action="store_true", help="split at spaces only")
+    parser.add_argument("--incremental", action="store_true", help="the parse after each word")
     parser.add_argument("--format", choices=FORMATS, help="default: by --output's suffix, or text")
     parser.add_argument("--output", "-o", type=absolute, help="write here, and not to the terminal")
     parser.add_argument("--model", help="the model's folder, if it has moved")
     parser.add_argument("--device", default="auto")
     options = parser.parse_intermixed_args(arguments)
+    chosen = _chosen_format(options.format, options.output)
+    if options.incremental and chosen != "text":
+        raise ProbesError(
+            f"--incremental writes text, not {chosen}. Drop --format, or name a .txt file."
+        )
     from probes.api.inputs import as_sentence
-    from probes.api.trained import load, render_parses
+    from probes.api.trained import load, render_incremental_parses, render_parses
 
     probe = load(options.run, device=options.device, model=options.model)
-    suffix = options.output.suffix.lower() if options.output else ""
-    chosen = options.format or _FORMAT_OF_SUFFIX.get(suffix, "text")
     sentences = []
     for place, given in _given(options.sentences, options.file):
         words = given.split() if options.tokenized and isinstance(given, str) else given
         sentences.append(replace(as_sentence(words, f"{place}: the sentence"), name=place))
     if not sentences:
         raise ProbesError(f"{options.file or 'Standard input'} holds no sentence. Give one a line.")
-    written = render_parses(probe, sentences, chosen)
+    if options.incremental:
+        written = render_incremental_parses(probe, sentences)
+    else:
+        written = render_parses(probe, sentences, chosen)
     if options.output:
         write_atomically(options.output, written)
         print(f"Wrote {options.output}", file=sys.stderr)
     else:
         print(written, end="")
+
+
+def _chosen_format(asked: str | None, output: Path | None) -> str:
+    """The format that was asked for, or else the one that the file's name promises."""
+    if asked or not output:
+        return asked or "text"
+    suffix = output.suffix.lower()
+    if suffix not in _FORMAT_OF_SUFFIX:
+        known = ", ".join(filter(None, _FORMAT_OF_SUFFIX))
+        raise ProbesError(
+            f"{output}: trees cannot be written as {suffix}. End the name in one of {known}, "
+            "or add --format."
+        )
+    return _FORMAT_OF_SUFFIX[suffix]
 
 
 def _given(typed: list[str], file: str | None) -> Iterator[Placed]:

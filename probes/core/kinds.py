@@ -53,6 +53,7 @@ KINDS = {
         "bracket_tags": "probes.methods.classifiers:BracketTags",
         "depth": "probes.methods.distance:Depth",
         "distance": "probes.methods.distance:Distance",
+        "incremental": "probes.methods.incremental:Incremental",
         "offset": "probes.methods.offset:Offset",
         "perceptron": "probes.methods.perceptron:Perceptron",
         "polar": "probes.methods.distance:Polar",

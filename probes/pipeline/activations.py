@@ -165,6 +165,7 @@ class Setup:
             return ()
         layers = self.experiment.probe.layers(self.layer, self.unchecked.shape().last_layer)
         self.unchecked.check(layers)
+        self.notes += self.experiment.probe.check_encoder(self.unchecked)
         return layers
 
     @cached_property

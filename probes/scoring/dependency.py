@@ -28,6 +28,7 @@ from probes.decoders.dependency import (
 from probes.figures import dependency as figures
 from probes.figures.disk import disk_figures
 from probes.losses import Prototypes
+from probes.methods.arcs import LATER
 from probes.methods.base import Blueprint
 from probes.methods.baselines import TreeOfLength, _FixedTrees
 from probes.methods.offset import OffsetProbe
@@ -73,7 +74,7 @@ class DependencyScorer(Scorer):
         if isinstance(self.probe, OffsetProbe):
             if wanted not in (None, "arborescence"):
                 raise ProbesError(
-                    f"decoder={wanted} reads tree distances, to which probe=offset is not fitted. "
+                    f"decoder={wanted} reads tree distances, to which this probe is not fitted. "
                     "Use decoder=arborescence."
                 )
             return "arborescence"
@@ -170,6 +171,8 @@ class DependencyScorer(Scorer):
             found = self._add_uuas(scored, gold, readings)
             self._add_root(scored, gold, readings)
             self._add_directed(scored, gold, readings, trees)
+            if "arrival_heads" in outputs:
+                self._add_arrivals(scored, gold, outputs)
             rows[batch.members] = gold.word_rows(trees, found)
             for member, reading, tree in zip(batch.members.tolist(), readings, trees, strict=True):
                 written[member] = self._conllu(reading, tree)
@@ -250,6 +253,14 @@ class DependencyScorer(Scorer):
         for metric, found in right.items():
             self._add_share(scored.tally(metric), gold, found, gold.arcs)
         self._add_breakdowns(scored, gold, {"uuas": joined} | right)
+
+    def _add_arrivals(self, scored: Scored, gold: GoldTrees, outputs: Outputs) -> None:
+        """Tally the kept words whose likeliest choice, as they are read, is the gold one."""
+        is_ahead = gold.parents > np.arange(gold.parents.shape[1])
+        right_head = outputs["arrival_heads"] == np.where(is_ahead, LATER, gold.parents + 1)
+        known = np.array(self.probe.blueprint.labels["relations"], object)
+        right_type = (known[outputs["arrival_types"]] == gold.types) | (gold.parents < 0)
+        self._add_share(scored.tally("arrival_acc"), gold, right_head & right_type, gold.keep)
 
     def _add_breakdowns(
         self, scored: Scored, gold: GoldTrees, right: dict[str, np.ndarray]

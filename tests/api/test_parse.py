@@ -111,6 +111,17 @@ def test_arguments_files_and_standard_input_agree(cli, polar_run, tmp_path, monk
     assert len(ElementTree.parse(tmp_path / "t.svg").findall("{*}g")) == 2
 
 
+def test_a_file_holds_what_its_name_promises(cli, polar_run, tmp_path):
+    assert cli("parse", polar_run, " ".join(HOSTILE), "-o", tmp_path / "t.HTML").status == 0
+    page = (tmp_path / "t.HTML").read_text()
+    assert page.startswith("<!DOCTYPE html>")
+    assert probes.load(polar_run).parse(HOSTILE).render("svg") in page
+    for name in ("t.png", "t.pdf", "t.json", "t.conllu.gz"):
+        cli("parse", polar_run, "A word", "-o", tmp_path / name).refused(".svg", "--format")
+        assert not (tmp_path / name).exists()
+    assert cli("parse", polar_run, "A word", "-o", tmp_path / "t.out", "--format=text").status == 0
+
+
 def test_a_constituency_probe_gives_brackets(cli, quick, tmp_path):
     run = cli("train", *quick, *DEMO, "target=constituency", "probe=distance").folder
     assert cli("parse", run, "The baker (who waits) sings.", "-o", tmp_path / "t.ptb").status == 0

@@ -29,8 +29,8 @@ from tests.support import DEMO, sentence
 WIDTH = 6
 
 
-def random_probe(items, rank=4, known=None, scale=0.3, **settings):
-    method, target = Offset(**settings), DependencyTarget()
+def random_probe(items, rank=4, known=None, scale=0.3, kind=Offset, **settings):
+    method, target = kind(**settings), DependencyTarget()
     labels = {"relations": known} if known else method.labels(items)
     probe = method.build(Blueprint(WIDTH, rank, target, labels)).eval()
     torch.manual_seed(0)
