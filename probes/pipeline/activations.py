@@ -13,8 +13,10 @@ import numpy as np
 import torch
 
 from probes.core.errors import ProbesError
-from probes.core.files import digest
-from probes.core.hardware import Hardware
+from probes.core.files import digest, readable_size
+from probes.core.hardware import Hardware, seeded
+from probes.core.memory import free_memory
+from probes.core.threads import adapt_threads
 from probes.core.workspace import Workspace
 from probes.data.corpora.base import Request
 from probes.data.examples import Examples
@@ -191,8 +193,9 @@ class Setup:
         e = self.experiment
         width = len(self.layers) * self.unchecked.shape().width if self.layers else 0
         labels = e.probe.labels(self.corpus.splits["train"].sentences)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(e.seed)
+        if e.probe.has_rank and self.layers:
+            _check_rank(e.rank, width, e.recipe.batch_words)
+        with seeded(e.seed):
             return e.control.probe(e.probe, Blueprint(width, e.rank, e.target, labels, self.layers))
 
     def scorer(self, probe: Probe, punctuation: str | None = None) -> Scorer:
@@ -236,6 +239,7 @@ class Setup:
         if not (self.layers and sentences):
             return found
         for chunk in self.encoder.encode(Split("text", sentences), self.layers, counts):
+            adapt_threads()
             rows = torch.cat([chunk.layers[layer] for layer in self.layers], 1).float().cpu()
             lengths = [len(sentences[index]) for index in chunk.sentences]
             for index, part in zip(chunk.sentences, rows.split(lengths), strict=True):
@@ -282,6 +286,17 @@ class Setup:
 
     def weights(self) -> dict[str, Any]:
         return self.unchecked.weights() if self.layers else {}
+
+
+def _check_rank(rank: int, width: int, batch_words: int) -> None:
+    """Refuse a rank that is of no use and would not fit in memory."""
+    # About four fp32 copies each of B and of a batch's points, with gradients and optimiser state.
+    needed = 16 * rank * (width + batch_words)
+    if rank > width and needed > free_memory():
+        raise ProbesError(
+            f"rank={rank} would take about {readable_size(needed)} of memory. These vectors have "
+            f"width {width}, so any rank above {width} adds nothing. Lower rank."
+        )
 
 
 def _substitutions(place: str, counts: Mapping[str, int]) -> list[str]:
