@@ -19,7 +19,7 @@ from probes.metrics.statistic import Statistic
 from probes.pipeline.activations import Setup
 from probes.pipeline.experiment import Experiment
 from probes.pipeline.treebanks import score_treebanks
-from probes.pipeline.validity import check_overlap, resample_documents
+from probes.pipeline.validity import check_overlap, documents_digest, resample_documents
 from probes.runs.results import CONFIG, FORMAT, PROVENANCE_NOTES, Data, Results, write_run
 from probes.runs.statistics import statistic_files
 from probes.scoring.base import Scored, Scorer
@@ -109,6 +109,7 @@ def _results(
         digests={name: split.digest for name, split in splits.items()},
         units={name: each.units for name, each in scored},
         resampled={name: resample_documents(each, splits.get(name)) for name, each in scored},
+        documents={name: documents_digest(splits[name]) for name, _ in scored if name in splits},
         inputs=stored_inputs(setup),
     )
     scores = {f"{name}/{k}": score for name, each in scored for k, score in each.metrics.items()}

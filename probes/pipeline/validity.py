@@ -1,16 +1,23 @@
 """What a split's scores rest on: the sentences that the probe had seen, and its documents."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from probes.core.files import digest
 from probes.data.overlap import Seen, is_leak
 from probes.data.sentence import Split
 from probes.metrics.bootstrap import number_documents
 from probes.metrics.names import METRICS, format_score
 from probes.metrics.statistic import Statistic
+from probes.runs.results import Results
 from probes.scoring.base import Scored
 
 _SOURCES = {"train": "training data", "dev": "dev data, on which its settings are chosen"}
 _MOST_QUOTED = 4
+_NO_DOCUMENTS = "none"
+
+Documents = dict[tuple[str, str], str]  # from a split's name and digest to `documents_digest`
 
 
 def check_overlap(scored: Scored, split: Split, seen: Seen) -> None:
@@ -58,6 +65,36 @@ def resample_documents(scored: Scored, split: Split | None) -> str:
             score.documents = documents
     scored.counts["documents"] = int(documents.max()) + 1
     return "document"
+
+
+def documents_digest(split: Split) -> str:
+    """Names how a split's sentences fall into documents, whatever those are called."""
+    documents = number_documents([sentence.document for sentence in split.sentences])
+    return _NO_DOCUMENTS if documents is None else digest(documents.tolist())
+
+
+def documents_of(splits: Mapping[str, Split]) -> Documents:
+    """The documents of each split, for `same_documents`."""
+    return {(name, split.digest): documents_digest(split) for name, split in splits.items()}
+
+
+def same_documents(results: Results, documents: Documents) -> bool:
+    """Whether a stored run's intervals are over the documents that its sentences have now.
+
+    Marking documents changes no sentence, so a corpus's digest does not show it.
+    """
+    data = results.data
+    for name, unit in data.resampled.items():
+        now = documents.get((name, data.digests.get(name, "")))
+        if now is None:  # an analysis scored sentences of its own
+            continue
+        if data.documents is not None:
+            if data.documents.get(name, now) != now:
+                return False
+        # An earlier version stored only whether there were any.
+        elif unit in ("sentence", "document") and (unit == "sentence") != (now == _NO_DOCUMENTS):
+            return False
+    return True
 
 
 def _sentences(scored: Scored, split: Split) -> np.ndarray | None:

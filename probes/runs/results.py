@@ -39,6 +39,7 @@ class Data(_Stored):
     digests: dict[str, str]
     units: dict[str, int] = {}
     resampled: dict[str, str] = {}  # what the intervals draw, such as "document"
+    documents: dict[str, str] | None = None  # names how the sentences fall into documents
     inputs: dict[str, str] | None = None  # names the audio or HDF5 files
 
 

@@ -89,6 +89,31 @@ def test_marked_documents_are_resampled_and_recorded(cli, fit, tmp_path):
     assert wide > 1.8 * narrow
 
 
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_resumed_sweep_takes_up_newly_marked_documents(cli, quick, tmp_path, is_old):
+    def resume(every):
+        marks = ("# newdoc\n" * (every and i % every == 0) for i in range(len(NEW)))
+        text = "".join(mark + conll.write(each) for mark, each in zip(marks, NEW, strict=True))
+        (tmp_path / "test.conllu").write_text(text)
+        data = [f"dataset.train={train}", f"dataset.test={tmp_path / 'test.conllu'}"]
+        sweep = ["sweep.report=false", "sweep.evaluations=['figures=false']"]
+        cli("train", "-m", *quick, "dataset=conllu", *data, *sweep, folder=tmp_path / "sweep")
+        paths = sorted((tmp_path / "sweep").glob("*/results.json"))
+        stored = [json.loads(path.read_text()) for path in paths]
+        return paths, stored, [results["counts"].get("test/documents") for results in stored]
+
+    train = write_treebank(tmp_path / "train.conllu")
+    paths, stored, documents = resume(0)
+    assert documents == [None, None]  # the fit, and its evaluation
+    for path, results in zip(paths, stored, strict=True) if is_old else ():
+        del results["data"]["documents"]
+        path.write_text(json.dumps(results))
+    stamps = [path.stat().st_mtime_ns for path in paths]
+    assert [path.stat().st_mtime_ns for path in resume(0)[0]] == stamps
+    assert resume(2)[2] == [len(NEW[::2])] * 2
+    assert resume(3)[2] == [len(NEW[::3])] * 2
+
+
 @pytest.mark.parametrize("source", ["folder", "hdf5"])
 @pytest.mark.usefixtures("blank_images")
 def test_runs_on_overwritten_weights_are_never_pooled(cli, tmp_path, source):

@@ -18,6 +18,7 @@ from probes.pipeline.activations import Memo, Setup
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.experiment import Experiment
 from probes.pipeline.train import Training, kept_vectors
+from probes.pipeline.validity import Documents, documents_of, same_documents
 from probes.runs.results import RESULTS, Results, is_intact, read_results
 from probes.runs.saved_probe import SavedProbe
 
@@ -82,6 +83,7 @@ class Job(ABC):
 class FitJob(Job):
     experiment: Experiment
     identity: str
+    documents: Documents
     other_layers: tuple[int, ...] = ()
     other_ranks: tuple[int, ...] = ()
 
@@ -104,6 +106,8 @@ class FitJob(Job):
         # A run that did not name its audio or HDF5 files could not be pooled with one that does.
         named = results.data.inputs is not None or self.experiment.model.reads_text
         if not named or results.identity != self.identity:
+            return False
+        if not same_documents(results, self.documents):
             return False
         if self.remote:  # its worker checked the precision, which takes the model and the device
             return True
@@ -137,13 +141,17 @@ class EvaluationJob(Job):
             return replace(self.on("cpu"), remote=False).matches(results)
         if results.origin.probe != SavedProbe.read(self.fit.folder).name:
             return False
+        if "draws" in (results.analysis or {}) and "sampled" not in results.model_fields_set:
+            return False  # an earlier version left the draws out of its intervals
         if "items" in (results.analysis or {}):  # a digest of files that may have been edited
             analysis = self._evaluation().analysis
             if not analysis or analysis.model_dump(mode="json") != results.analysis:
                 return False
         if "dataset" not in self.changes:
-            return True  # the fit's own identity covers its data
-        return results.data.corpus == self._evaluation().setup.source.digest
+            return same_documents(results, self.fit.documents)
+        setup = self._evaluation().setup
+        same_corpus = results.data.corpus == setup.source.digest
+        return same_corpus and same_documents(results, documents_of(setup.corpus.splits))
 
     def _evaluation(self) -> Evaluation:
         return Evaluation(self.fit.folder, self.changes, self.fit.experiment.model.loaded)

@@ -17,6 +17,7 @@ from probes.core.parts import Positive, Settings
 from probes.models.loaded import Loaded
 from probes.pipeline.sweeps.jobs import EvaluationJob, FitJob, shared_memo
 from probes.pipeline.train import Training
+from probes.pipeline.validity import documents_of
 from probes.runs.results import INCIDENTAL
 
 
@@ -107,7 +108,8 @@ class Plan:
         places = {key: getattr(training.planned, key) for key in ("data_dir", "cache_dir")}
         own = {"device": device, "wandb": setup.experiment.wandb.for_workers()}
         experiment = setup.experiment.model_copy(update=places | (own if self.remote else {}))
-        job = FitJob(title, folder, experiment, training.identity, remote=self.remote)
+        documents = documents_of(setup.corpus.splits)
+        job = FitJob(title, folder, experiment, training.identity, documents, remote=self.remote)
         settings = training.planned.model_dump(mode="json")
         self.fits.setdefault(folder, Planned(job, settings, checkpoint, setup.layers, self.name))
 
