@@ -6,6 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,6 +61,7 @@ class Table:
         return None
 
 
+@lru_cache(maxsize=256)  # every row of a JSON file repeats the names
 def column_key(name: str) -> str:
     """A column's name in lower case, with underscores for spaces, hyphens and dots."""
     return re.sub(r"[\s.-]+", "_", name.strip().lower())
