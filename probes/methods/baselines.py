@@ -18,6 +18,8 @@ TreeOfLength = Callable[[int], np.ndarray]  # 0-based parents, with -1 at the ro
 
 
 class Chain(Probe):
+    """Predicts the distance |i - j| and the depth i."""
+
     def __init__(self, blueprint: Blueprint, distances: bool, depths: bool) -> None:
         super().__init__(blueprint)
         self.gives = {"distances": distances, "depths": depths}
@@ -29,8 +31,10 @@ class Chain(Probe):
 
     def loss(self, batch: Batch) -> Tensor:
         losses = {"distances": distance_loss, "depths": depth_loss}
-        outputs = self.predict(batch.vectors).items()
-        terms = [losses[k](values, batch.gold[k], batch.mask, "absolute") for k, values in outputs]
+        terms = [
+            losses[name](values, batch.gold[name], batch.mask, "absolute")
+            for name, values in self.predict(batch.vectors).items()
+        ]
         return torch.stack(terms).sum()
 
 
@@ -49,8 +53,10 @@ def majority_trees(train: Sequence[Sentence]) -> TreeOfLength:
         edges[len(sentence)] += [(i, head - 1) for i, head in enumerate(sentence.heads) if head]
 
     def tree(length: int) -> np.ndarray:
-        counts, places = np.zeros((length, length)), np.arange(length)
-        np.add.at(counts, tuple(np.array(edges[length], dtype=int).reshape(-1, 2).T), 1)
+        counts = np.zeros((length, length))
+        dependents, heads = np.array(edges[length], dtype=int).reshape(-1, 2).T
+        np.add.at(counts, (dependents, heads), 1)
+        places = np.arange(length)
         costs = abs(places[:, None] - places) / length - counts - counts.T
         return np.asarray(minimum_spanning_trees(costs[None])[0])
 
@@ -58,6 +64,8 @@ def majority_trees(train: Sequence[Sentence]) -> TreeOfLength:
 
 
 class _FixedTrees(Probe):
+    """Predicts the distances of one tree for each sentence length."""
+
     def __init__(self, blueprint: Blueprint, tree: TreeOfLength) -> None:
         super().__init__(blueprint)
         self.tree = tree

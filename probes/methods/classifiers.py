@@ -34,11 +34,12 @@ _MIX_GAIN = 10
 
 
 def commonest_first(labels: Iterable[str]) -> list[str]:
+    """The distinct labels, from the most frequent."""
     return [label for label, _ in Counter(labels).most_common()]
 
 
 def numbered(labels: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """0 stands for a label that training did not see, as it does for padding."""
+    """1 + the index of each label, and 0 for one that training did not see, as for padding."""
     numbers = (known.index(label) + 1 if label in known else 0 for label in labels)
     return np.fromiter(numbers, np.int64, len(labels))
 
@@ -57,18 +58,20 @@ class Linear(nn.Module):
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
-        self.projection, self.bias = Projection(width, classes), nn.Parameter(torch.zeros(classes))
+        self.projection = Projection(width, classes)
+        self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.projection(vectors) + self.bias
 
 
 def has_tags(sentences: Sequence[Sentence], column: str) -> bool:
+    """Whether any word has a tag in that column."""
     return any(tag != "_" for sentence in sentences for tag in tags_of(sentence, column))
 
 
 def tags_of(sentence: Sentence, column: str) -> Sequence[str]:
-    """With _ for a word that has none. A FEATS or MISC key is where `with_feature` put it."""
+    """Each word's tag, or _. The values of a FEATS or MISC key come from `with_feature`."""
     if column not in TAG_COLUMNS:
         return [category.partition("=")[2] or "_" for category in sentence.categories]
     return getattr(sentence, column) or ("_",) * len(sentence)
@@ -113,6 +116,8 @@ class PartOfSpeech(LikelihoodMethod):
 
 
 class TagProbe(LikelihoodProbe):
+    """The module of `PartOfSpeech`."""
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         (known,) = blueprint.labels.values()
@@ -153,8 +158,11 @@ class BracketTags(LikelihoodMethod):
                 f"{train[0].place}: probe={self.label} tags pairs of words, and every training "
                 "sentence has one word. Give longer sentences."
             )
-        columns = zip(Tags._fields, zip(*map(encode, train), strict=True), strict=True)
-        return {name: commonest_first(tag for row in rows for tag in row) for name, rows in columns}
+        encoded = [encode(sentence) for sentence in train]
+        return {
+            name: commonest_first(tag for tags in encoded for tag in getattr(tags, name))
+            for name in Tags._fields
+        }
 
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
         tags = encode(sentence)._asdict()
@@ -165,7 +173,10 @@ class BracketTags(LikelihoodMethod):
 
 
 class BracketTagProbe(LikelihoodProbe):
-    """A map of two concatenated vectors is the sum of a map of each, so one product serves all."""
+    """The module of `BracketTags`.
+
+    A map of two joined vectors is the sum of a map of each, so one product serves all classifiers.
+    """
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -174,10 +185,11 @@ class BracketTagProbe(LikelihoodProbe):
         self.classifier = Linear(blueprint.width, sum(self.sizes))
 
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
-        *halves, leaves = self.classifier(vectors).split(self.sizes, -1)
+        logits = self.classifier(vectors).split(self.sizes, -1)
+        left_ancestors, right_ancestors, left_steps, right_steps, leaves = logits
         return {
-            "ancestors": halves[0][:, :-1] + halves[1][:, 1:],
-            "steps": halves[2][:, :-1] + halves[3][:, 1:],
+            "ancestors": left_ancestors[:, :-1] + right_ancestors[:, 1:],
+            "steps": left_steps[:, :-1] + right_steps[:, 1:],
             "leaves": leaves,
         }
 
@@ -223,7 +235,8 @@ class SpanLabel(LikelihoodMethod):
         return tuple(sorted(read[self.input]))
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
-        return {"phrases": commonest_first(b[0] for s in train for b in s.brackets)}
+        labels = (label for sentence in train for label, _, _ in sentence.brackets)
+        return {"phrases": commonest_first(labels)}
 
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
         """`spans` (spans, 2), and 1 for each of a span's labels, of which a chain has several."""
@@ -250,6 +263,7 @@ class Mix(nn.Module):
 
     @property
     def weights(self) -> Tensor:
+        """Each layer's share of the mean, (layers,)."""
         return (_MIX_GAIN * self.logits).softmax(0)
 
     def forward(self, vectors: Tensor) -> Tensor:
@@ -259,9 +273,12 @@ class Mix(nn.Module):
 
 
 class SpanProbe(LikelihoodProbe):
+    """The module of `SpanLabel`."""
+
     def __init__(self, blueprint: Blueprint, method: SpanLabel) -> None:
         super().__init__(blueprint)
-        mixed, rank = len(blueprint.layers) if method.input == "mix" else 1, blueprint.rank
+        rank = blueprint.rank
+        mixed = len(blueprint.layers) if method.input == "mix" else 1
         self.mix = Mix(mixed, blueprint.width) if method.input == "mix" else None
         self.projection = Projection(blueprint.width // mixed, rank)
         self.attention = nn.Linear(rank, 1, bias=False)
@@ -283,7 +300,7 @@ class SpanProbe(LikelihoodProbe):
         return self.mlp(weights @ words)
 
     def code(self, batch: Batch) -> Code:
-        """Each label of each span is a choice of two."""
+        """Each label of each span is a binary choice."""
         spans = batch.gold["spans"]
         logits = self.classify(self.predict(batch.vectors)["words"], spans)
         gold = batch.gold["labels"].to(logits.dtype)

@@ -63,6 +63,8 @@ class Depth(Method):
 
 
 class DepthProbe(Probe):
+    """The module of `Depth`."""
+
     def __init__(self, blueprint: Blueprint, error: Error) -> None:
         super().__init__(blueprint)
         self.error = error
@@ -83,7 +85,7 @@ class Distance(Method):
     curvature: Curvature | None = None
     learn_curvature: bool = False
     error: Error = "absolute"
-    # Fit a depth probe beside it, with a matrix of its own; None does where one is called for.
+    # Fit a depth probe too, with a matrix of its own. With None, `fits_depth` decides.
     depth: bool | None = None
     relations: bool = False  # also read relation types off the directions of edges
     merge_weight: Weight = 0.0
@@ -120,19 +122,23 @@ class Distance(Method):
         return notes
 
     def fits_distances(self) -> bool:
+        """Whether the loss compares predicted distances with gold ones."""
         return True
 
     def fits_depth(self, target: Target) -> bool:
+        """Whether a depth probe is fitted beside it."""
         if self.depth is not None:
             return self.depth
         published = self.geometry_class().has_depth and "depths" in target.offers
         return published or "brackets" in target.offers  # the default decoder reads depths
 
     def build_geometry(self, blueprint: Blueprint) -> Geometry:
+        """The geometry, with the curvature that was set or else the target's default."""
         curvature = self.curvature or CURVATURES.get(blueprint.target.kind, OTHER_CURVATURE)
         return self.geometry_class()(blueprint.rank, curvature, self.learn_curvature)
 
     def geometry_class(self) -> type[Geometry]:
+        """The class that `geometry` names."""
         return find("geometry", self.geometry)
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
@@ -173,9 +179,12 @@ def _arc_tables(sentence: Sentence, known: list[str]) -> Gold:
 
 
 class DistanceProbe(Probe):
+    """The module of `Distance`, with any depth probe and relation prototypes."""
+
     def __init__(self, blueprint: Blueprint, method: Distance) -> None:
         super().__init__(blueprint)
-        self.method, self.error = method, method.error
+        self.method = method
+        self.error = method.error
         self.projection = Projection(blueprint.width, blueprint.rank)
         self.geometry = method.build_geometry(blueprint)
         fits_depth = method.fits_depth(blueprint.target)
@@ -207,7 +216,8 @@ class DistanceProbe(Probe):
         return {"curvature": float(f"{self.geometry.curvature.item():.6g}")}
 
     def loss(self, batch: Batch) -> Tensor:
-        method, gold, points = self.method, batch.gold, self.projection(batch.vectors)
+        method, gold = self.method, batch.gold
+        points = self.projection(batch.vectors)
         loss = self.points_loss(points, batch)
         if self.depth is not None:
             depths = self.depth.predict(batch.vectors)["depths"]
@@ -264,9 +274,12 @@ class Polar(Distance):
 
 
 class PolarProbe(DistanceProbe):
+    """The module of `Polar`."""
+
     def __init__(self, blueprint: Blueprint, method: Polar) -> None:
         super().__init__(blueprint, method)
-        self.distance_weight, self.angular_weight = method.distance_weight, method.angular_weight
+        self.distance_weight = method.distance_weight
+        self.angular_weight = method.angular_weight
 
     def points_loss(self, points: Tensor, batch: Batch) -> Tensor:
         edges, types = gold_edges(points, batch.gold, batch.typed)

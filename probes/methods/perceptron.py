@@ -26,7 +26,7 @@ def perceptron_loss(distances: Tensor, parents: Tensor, mask: Tensor, margin: fl
     words = mask.bool()
     gold = _edges(parents.masked_fill(~words, -1), distances.dtype)
     weights = distances + margin * (gold + gold.mT)
-    if weights.is_cpu:  # where NumPy is the quicker
+    if weights.is_cpu:  # NumPy is faster there
         best = torch.from_numpy(minimum_spanning_trees(weights.detach().numpy(), words.numpy()))
     else:
         best = spanning_trees(weights.detach(), words)
@@ -36,14 +36,16 @@ def perceptron_loss(distances: Tensor, parents: Tensor, mask: Tensor, margin: fl
 def spanning_trees(weights: Tensor, words: Tensor) -> Tensor:
     """Prim's algorithm from word 0, never waiting for the device; (batch, n, n) -> (batch, n)."""
     batch, size, _ = weights.shape
-    waiting, best = words.clone(), torch.full_like(weights[:, 0], torch.inf)
+    waiting = words.clone()
+    best = torch.full_like(weights[:, 0], torch.inf)
     parents = torch.full_like(words, -1, dtype=torch.long)
     newest = parents.new_zeros(batch, 1)
     for _ in range(size - 1):
         waiting.scatter_(1, newest, False)
         offered = weights.gather(1, newest[..., None].expand(batch, 1, size))[:, 0]
         closer = waiting & (offered < best)
-        best, parents = offered.where(closer, best), newest.where(closer, parents)
+        best = offered.where(closer, best)
+        parents = newest.where(closer, parents)
         newest = best.masked_fill(~waiting, torch.inf).argmin(1, keepdim=True)
     return parents
 
@@ -54,6 +56,8 @@ def _edges(parents: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class Perceptron(Distance):
+    """A distance probe that is trained for its spanning tree, and not for the distances."""
+
     geometry: Literal["squared"] = "squared"
     margin: Rate = 0.3  # in units of the mean gold edge; chosen on EWT dev
 
@@ -73,9 +77,9 @@ class Perceptron(Distance):
 
 
 class PerceptronProbe(DistanceProbe):
-    """The loss does not depend on B's scale, so shrinking B gains nothing.
+    """The module of `Perceptron`. Distances are in units of each sentence's mean gold edge.
 
-    A margin alone would not do: on vectors that say little about the tree, B would still vanish.
+    With only a margin, B would shrink to 0 on vectors that say little about the tree.
     """
 
     def __init__(self, blueprint: Blueprint, method: Perceptron) -> None:
@@ -83,7 +87,8 @@ class PerceptronProbe(DistanceProbe):
         self.margin = method.margin
 
     def points_loss(self, points: Tensor, batch: Batch) -> Tensor:
-        distances, adjacent = self.geometry.distances(points), batch.gold["distances"] == 1
+        distances = self.geometry.distances(points)
+        adjacent = batch.gold["distances"] == 1
         unit = (distances * adjacent).sum((1, 2)) / adjacent.sum((1, 2)).clamp_min(1)
         # A sentence whose words all have one vector has no scale, only rounding noise.
         unit = unit.clamp_min(1e-4 * unit.detach().mean() + 1e-12)

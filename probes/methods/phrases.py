@@ -43,9 +43,8 @@ def merged_positions(
     table = torch.cat([words, words.new_zeros(batch, size - 1, rank)], 1).flatten(0, 1)
     if tallest is not None:
         for _ in range(tallest):
-            table = torch.cat([words, geometry.midpoint(table[left], table[right])], 1).flatten(
-                0, 1
-            )
+            merged = geometry.midpoint(table[left], table[right])
+            table = torch.cat([words, merged], 1).flatten(0, 1)
         apart = geometry.separation(table[left], table[right]) * (heights > 0)
         return table.view(batch, -1, rank), apart.flatten()
     for height in range(1, int(heights.max()) + 1 if size > 1 else 1):
@@ -61,7 +60,8 @@ def phrase_positions(
 ) -> tuple[Tensor, list[dict[Span, int]]]:
     """`merged_positions` of sentences of one length, and for each one the row of every span."""
     size = words.shape[1]
-    steps, rows = np.array([merges(branching_spans(s), size) for s in sentences]), []
+    steps = np.array([merges(branching_spans(sentence), size) for sentence in sentences])
+    rows = []
     for sentence_steps in steps.tolist():
         spans = [(word, word + 1) for word in range(size)]
         for left, right, _ in sentence_steps:
@@ -106,9 +106,9 @@ def homogeneity(geometry: Geometry, first: Tensor, second: Tensor) -> Tensor:
 
     It is zero exactly when a rigid motion takes the one set of positions to the other.
     """
-    ours, theirs = inner_distances(geometry, first), inner_distances(geometry, second)
-    size = torch.cat([ours, theirs], -1).norm(dim=-1) / 2**0.5
-    return (ours - theirs).norm(dim=-1) / size.clamp_min(1e-12)
+    in_first, in_second = inner_distances(geometry, first), inner_distances(geometry, second)
+    size = torch.cat([in_first, in_second], -1).norm(dim=-1) / 2**0.5
+    return (in_first - in_second).norm(dim=-1) / size.clamp_min(1e-12)
 
 
 class PhrasePairs:
@@ -122,9 +122,10 @@ class PhrasePairs:
                 f"{sentences[0].place}: no phrase of {SHORTEST} words or more recurs in the "
                 "training data, as probe.homogeneity_weight needs. Give more data, or set it to 0."
             )
-        self.vectors, self.random = train.vectors, np.random.default_rng(seed)
+        self.vectors = train.vectors
+        self.random = np.random.default_rng(seed)
         self.sizes = np.array([group[0].size for group in groups])
-        self.rows = [[starts[each.sentence] + each.start for each in group] for group in groups]
+        self.rows = [[starts[use.sentence] + use.start for use in group] for group in groups]
 
     def draw(self) -> Tensor:
         """Vectors of pairs of one length, (2, pairs, n, width). All phrases are equally likely."""
