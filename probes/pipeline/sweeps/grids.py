@@ -4,6 +4,7 @@ import itertools
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -15,6 +16,8 @@ from probes.pipeline.config import quoted
 
 # For each key, the overrides that it takes in turn.
 Axes = dict[str, list[str]]
+
+_CONFIGS = ("config.json", "adapter_config.json")
 
 
 def _parse(overrides: Sequence[str]) -> list[Override]:
@@ -65,12 +68,19 @@ def conditions(line: str) -> dict[str, list[Any]]:
 
 
 def _checkpoints(choice: str) -> list[str]:
-    """A folder that is no model but holds models stands for them all, in natural order."""
+    """The overrides that one of model.name stands for."""
     folder = absolute(str(_parse([choice])[0].value()).replace("\\${", "${"))
-    models = [] if (folder / "config.json").exists() else list(folder.glob("*/config.json"))
+    models = checkpoint_folders(folder)
+    return [choice] if models == [folder] else [quoted(f"model.name={each}") for each in models]
 
-    def natural(name: str) -> list[Any]:
-        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
-    names = sorted((str(config.parent) for config in models), key=natural)
-    return [quoted(f"model.name={name}") for name in names] or [choice]
+def checkpoint_folders(folder: Path) -> list[Path]:
+    """A folder that is no model but holds models stands for them all, in natural order."""
+
+    def natural(path: Path) -> list[Any]:
+        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+
+    if any((folder / name).exists() for name in _CONFIGS):
+        return [folder]
+    models = {config.parent for name in _CONFIGS for config in folder.glob(f"*/{name}")}
+    return sorted(models, key=natural) or [folder]
