@@ -1,4 +1,4 @@
-"""Which tokens belong to which word, by character offsets or else word by word."""
+"""Align a tokenizer's tokens to words: by character offsets if it has them, else word by word."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -10,7 +10,7 @@ from probes.data.sentence import Sentence
 from probes.data.spacing import Written, as_written, spaced
 from probes.models.checkpoint import Checkpoint
 
-# SentencePiece's, byte-level BPE's and ByT5's spelling of a space that stands alone.
+# How SentencePiece, byte-level BPE and ByT5 spell a token that is only a space.
 _BARE_SPACES = ("▁", "Ġ", " ")
 
 
@@ -24,12 +24,17 @@ class Alignment:
 
 
 class Aligner:
-    """Tokenises each sentence as one string, and gives every word at least one token."""
+    """Tokenises each sentence as one string, and gives every word at least one token.
+
+    `prefix` and `suffix` are the ids that go before and after a sentence's tokens. With
+    `needs_start`, a start token is added if the tokenizer adds none.
+    """
 
     def __init__(
         self, checkpoint: Checkpoint, needs_start: bool = True, spacing: str = "words"
     ) -> None:
-        self.name, self._write = checkpoint.name, as_written if spacing == "text" else spaced
+        self.name = checkpoint.name
+        self._write = as_written if spacing == "text" else spaced
         self.tokenizer = tokenizer = checkpoint.tokenizer()
         if not hasattr(tokenizer, "added_tokens_decoder"):
             raise ProbesError(f"{self.name} has no text tokenizer. Choose a text model.")
@@ -41,11 +46,12 @@ class Aligner:
         self._vocabulary: dict[str, int] = tokenizer.get_vocab()
         spaces = _BARE_SPACES[:2] if tokenizer.is_fast else _BARE_SPACES
         self._bare_spaces = {self._vocabulary.get(space) for space in spaces}
+        # Tokenise one letter with and without special tokens, to see which ones are added.
         try:
             whole = tokenizer("a")["input_ids"]
             bare = tokenizer("a", add_special_tokens=False)["input_ids"]
             start = whole.index(bare[0])
-        except Exception as error:  # some want a table, or the boxes of words on a page
+        except Exception as error:  # some tokenizers need a table, or a page's layout
             raise ProbesError(
                 f"The tokenizer of {self.name} cannot read plain text ({first_line(error)}). "
                 "Choose a text model."
@@ -53,21 +59,26 @@ class Aligner:
         self.prefix: list[int] = whole[:start]
         self.suffix: list[int] = whole[start + len(bare) :]
         if needs_start and not self.prefix:
-            # A decoder's first position has huge activations; it must not be a word's.
+            # A decoder's first position has huge activations, so no word should be there.
             self.prefix = [self._first_known("bos", "eos", "pad")]
 
     def align(self, sentences: Sequence[Sentence], counts: Counter[str]) -> list[Alignment]:
+        """Tokenise and align each sentence. Anything guessed or replaced is added to `counts`."""
         written = list(map(self._write, sentences))
-        if guessed := sum(each.guessed for each in written):
+        guessed = sum(text.guessed for text in written)
+        if guessed:
             counts["sentences_with_guessed_spacing"] += guessed
-        if not self.tokenizer.is_fast:
-            pairs = zip(sentences, written, strict=True)
-            return [self._align_one(s, w, *self._word_by_word(w, counts), counts) for s, w in pairs]
         alignments = []
+        if not self.tokenizer.is_fast:
+            for sentence, text in zip(sentences, written, strict=True):
+                ids, offsets = self._word_by_word(text, counts)
+                alignments.append(self._align_one(sentence, text, ids, offsets, counts))
+            return alignments
         for start in range(0, len(sentences), 1000):
-            some, texts = sentences[start : start + 1000], written[start : start + 1000]
+            batch = sentences[start : start + 1000]
+            texts = written[start : start + 1000]
             encoded = self.tokenizer(
-                [each.text for each in texts],
+                [text.text for text in texts],
                 add_special_tokens=False,
                 split_special_tokens=True,
                 return_offsets_mapping=True,
@@ -76,33 +87,36 @@ class Aligner:
                 truncation=False,
                 verbose=False,
             )
-            ids, offsets = encoded["input_ids"], encoded["offset_mapping"]
-            for parts in zip(some, texts, ids, offsets, strict=True):
-                alignments.append(self._align_one(*parts, counts))
+            rows = zip(batch, texts, encoded["input_ids"], encoded["offset_mapping"], strict=True)
+            for sentence, text, ids, offsets in rows:
+                alignments.append(self._align_one(sentence, text, ids, offsets, counts))
         return alignments
 
     def subwords(self, alignment: Alignment) -> list[list[str]]:
+        """Each word's tokens, as the vocabulary spells them."""
         tokens = self.tokenizer.convert_ids_to_tokens(alignment.ids)
         return [tokens[a:b] for a, b in zip(alignment.starts, alignment.ends, strict=True)]
 
     def _word_by_word(
         self, written: Written, counts: Counter[str]
     ) -> tuple[list[int], list[tuple[int, int]]]:
-        """Ids and offsets from a tokenizer in Python, which has no offsets of its own."""
-        tokenizer, specials = self.tokenizer, self.tokenizer.all_special_tokens
+        """Token ids and character offsets from a slow tokenizer, which gives no offsets."""
+        tokenizer = self.tokenizer
+        specials = tokenizer.all_special_tokens
 
         def ids_of(text: str) -> list[int]:
-            # Asked for always, this would split the ordinary added tokens too.
-            typed = any(token in text for token in specials)
-            tokens = tokenizer.tokenize(text, split_special_tokens=typed)
+            # Split special tokens only if there are any: the option splits other added tokens too.
+            has_special = any(token in text for token in specials)
+            tokens = tokenizer.tokenize(text, split_special_tokens=has_special)
             return list(tokenizer.convert_tokens_to_ids(tokens))
 
         ids: list[int] = []
-        offsets, done = [], 0
+        offsets = []
+        done = 0
         for start, end in dict.fromkeys(written.spans):
-            own = ids_of(written.text[done:end])  # with the space before it, if there is one
-            ids += own
-            offsets += [(start, end)] * len(own)
+            word_ids = ids_of(written.text[done:end])  # with any space before the word
+            ids += word_ids
+            offsets += [(start, end)] * len(word_ids)
             done = end
         if ids != ids_of(written.text):
             counts["sentences_tokenized_by_word"] += 1
@@ -116,23 +130,28 @@ class Aligner:
         offsets: list[tuple[int, int]],
         counts: Counter[str],
     ) -> Alignment:
+        """Give each token to the words whose characters it overlaps."""
         words = sentence.words
-        word_starts, word_ends = ([span[side] for span in written.spans] for side in (0, 1))
+        word_starts = [start for start, _ in written.spans]
+        word_ends = [end for _, end in written.spans]
         ids: list[int] = []
         starts: list[int] = []
         ends: list[int] = []
 
         def fill_until(word: int) -> None:
-            while len(starts) < word:  # the tokenizer dropped every character of this word
+            """Give an unknown token to each earlier word that the tokenizer dropped."""
+            while len(starts) < word:
                 counts["words_without_tokens"] += 1
                 starts.append(len(ids))
                 ids.append(self._first_known("unk", "mask", "eos", "pad"))
                 ends.append(len(ids))
 
         for token, (start, end) in zip(token_ids, offsets, strict=True):
-            first, after = bisect_right(word_ends, start), bisect_left(word_starts, end)
+            # The token overlaps the words `first:after`.
+            first = bisect_right(word_ends, start)
+            after = bisect_left(word_starts, end)
             if token in self._bare_spaces or first >= after:
-                ids.append(token)  # a space: the model reads it, and it is no part of a word
+                ids.append(token)  # a space: the model reads it, but it belongs to no word
                 continue
             if starts and word_starts[first] < word_starts[len(starts) - 1]:
                 raise ProbesError(
@@ -153,13 +172,18 @@ class Aligner:
         return Alignment(ids, starts, ends)
 
     def _spelt_out(self, token: int) -> list[int]:
-        """Unigram vocabularies match "<s>" in plain text; its characters are what was meant."""
+        """The ids of a special token's characters.
+
+        Unigram tokenizers turn "<s>" in plain text into the special token, when the text was meant.
+        """
         characters = self.tokenizer.convert_ids_to_tokens(token)
         found = map(self._vocabulary.get, characters)
         return [self._first_known("unk", "eos") if i is None else i for i in found]
 
     def _first_known(self, *roles: str) -> int:
+        """The id of the first of these special tokens ("bos", "unk"...) that the tokenizer has."""
         for role in roles:
-            if (token := getattr(self.tokenizer, f"{role}_token_id")) is not None:
+            token = getattr(self.tokenizer, f"{role}_token_id")
+            if token is not None:
                 return int(token)
         raise ProbesError(f"The tokenizer of {self.name} has no {roles[0]}_token. Give it one.")

@@ -1,4 +1,4 @@
-"""From the frames of a recording to a vector for each word or phone; and log-mel frames."""
+"""Pool a recording's frames into a vector for each word or phone; and the log-mel baseline."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -37,30 +37,38 @@ class Framing:
 
     @classmethod
     def of_convolutions(cls, rate: int, kernels: Sequence[int], strides: Sequence[int]) -> Self:
+        """The framing of a stack of unpadded convolutions over audio at `rate` Hz."""
         hop, field = 1, 1
         for kernel, stride in zip(kernels, strides, strict=True):
-            field, hop = field + (kernel - 1) * hop, hop * stride
+            field += (kernel - 1) * hop
+            hop *= stride
         return cls(rate, hop, field)
 
     def frames_in(self, samples: int) -> int:
+        """How many frames this many samples give; at least one."""
         return max(1, (samples - self.field) // self.hop + 1)
 
     def spans(self, times: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarray, int]:
-        """The half-open range of frames whose centres lie in each of `times`, (units, 2).
+        """Find the frames whose centres lie in each unit's time span; `times` is (units, 2).
 
-        A unit that holds no centre takes the nearest frame; the last value counts those.
+        Returns each unit's first frame, the frame after its last, and the number of units that hold
+        no frame's centre. Such a unit takes the nearest frame.
         """
-        places = (times * self.rate - self.field / 2) / self.hop
+        positions = (times * self.rate - self.field / 2) / self.hop
         # Rounded first, so that a centre exactly on a boundary always goes to the later unit.
-        starts, ends = np.ceil(places.round(6)).clip(0, frames).astype(np.int64).T
-        nearest = places.mean(1).round().clip(0, frames - 1).astype(np.int64)
+        starts, ends = np.ceil(positions.round(6)).clip(0, frames).astype(np.int64).T
+        nearest = positions.mean(1).round().clip(0, frames - 1).astype(np.int64)
         empty = ends <= starts
-        starts, ends = np.where(empty, nearest, starts), np.where(empty, nearest + 1, ends)
+        starts = np.where(empty, nearest, starts)
+        ends = np.where(empty, nearest + 1, ends)
         return starts, ends, int(empty.sum())
 
 
 def recordings_of(split: Split, listener: str, fix: str) -> list[Recording]:
-    """The split's sentences, which must all have audio."""
+    """The split's sentences, which must all have audio.
+
+    If one has none, the error names `listener` as what reads audio, and offers `fix`.
+    """
     found = [sentence for sentence in split.sentences if isinstance(sentence, Recording)]
     if len(found) < len(split.sentences):
         raise ProbesError(
@@ -71,9 +79,10 @@ def recordings_of(split: Split, listener: str, fix: str) -> list[Recording]:
 
 
 def recordings_digest(recordings: Sequence[Recording], workspace: Workspace) -> str:
-    """Names the audio and the times. Labels do not change the vectors."""
+    """A digest of the audio and the units' times. Labels do not change the vectors."""
     audio = audio_digest((recording.audio for recording in recordings), workspace)
-    return digest([audio, [digest([each.heard, each.times]) for each in recordings]])
+    timings = [digest([recording.heard, recording.times]) for recording in recordings]
+    return digest([audio, timings])
 
 
 def unit_vectors(
@@ -84,7 +93,10 @@ def unit_vectors(
     pooling: str,
     counts: Counter[str],
 ) -> dict[int, Tensor]:
-    """For each layer, (units, width). At most `window` frames of audio are in memory at once."""
+    """Pool frames into one vector for each word or phone: for each layer, (units, width).
+
+    `listen` turns samples into frames. At most `window` frames of audio are in memory at once.
+    """
     begin, end = recording.clip
     samples = max(round((end - begin) * framing.rate), framing.field)
     frames = framing.frames_in(samples)
@@ -96,25 +108,29 @@ def unit_vectors(
         ends = starts + 1
     vectors: dict[int, Tensor] = {}
     for part in windows(frames, window):
-        low, high = np.maximum(starts, part.keep_start), np.minimum(ends, part.keep_end)
+        # Each unit's frames within the part of this window that is kept.
+        low = np.maximum(starts, part.keep_start)
+        high = np.minimum(ends, part.keep_end)
         units = np.flatnonzero(low < high)
         if not len(units):
             continue
         first = part.start * framing.hop
         last = samples if part.end == frames else (part.end - 1) * framing.hop + framing.field
         offset = begin + first / framing.rate
-        heard = read_samples(
+        waveform = read_samples(
             Path(recording.audio), offset, last - first, framing.rate, recording.channel
         )
         spans = torch.from_numpy(np.stack([low[units], high[units]]) - part.start)
         # A unit that straddles two windows takes its share of frames from each.
         shares = torch.from_numpy((high - low)[units] / (ends - starts)[units]).float()
-        if not (found := listen(torch.from_numpy(heard))):
+        by_layer = listen(torch.from_numpy(waveform))
+        if not by_layer:
             continue
-        device = next(iter(found.values())).device
+        device = next(iter(by_layer.values())).device
         pool = pooler(spans[0], spans[1], "mean", device)
-        rows, shares = upload(torch.from_numpy(units), device), upload(shares, device)
-        for layer, states in found.items():
+        rows = upload(torch.from_numpy(units), device)
+        shares = upload(shares, device)
+        for layer, states in by_layer.items():
             if len(states) != part.end - part.start:
                 raise ProbesError(
                     f"The model gave {len(states)} frames where its strides imply "
@@ -137,24 +153,33 @@ FRAMING = Framing(rate=16000, hop=160, field=400)
 
 
 class LogMelEncoder(Encoder):
+    """Log-mel spectra, pooled over each word or phone. There is one layer, numbered 0."""
+
     name = "log-mel"
 
     def __init__(self, workspace: Workspace, pooling: str) -> None:
-        self.workspace, self.pooling = workspace, pooling
+        self.workspace = workspace
+        self.pooling = pooling
 
     def weights(self) -> dict[str, Any]:
+        """The number of mel bands, since there are no weights."""
         return {"log_mel_bands": BANDS}
 
     def settings(self) -> dict[str, Any]:
+        """How frames are pooled."""
         return {"pooling": self.pooling}
 
     def fingerprint(self, split: Split) -> str:
+        """A digest of the audio and the units' times."""
         return recordings_digest(self._recordings(split), self.workspace)
 
     def shape(self) -> Shape:
+        """One layer, with a dimension for each mel band."""
         return Shape(BANDS, 0)
 
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
+        """Yield the pooled spectra, one recording at a time."""
+
         def listen(samples: Tensor) -> dict[int, Tensor]:
             return {0: log_mel(normalised(samples))}
 
@@ -175,6 +200,7 @@ def log_mel(samples: Tensor) -> Tensor:
 
 @cache
 def _filters() -> Tensor:
+    """The mel filter bank, (frequency bins, BANDS)."""
     from transformers.audio_utils import mel_filter_bank
 
     bins, rate = FRAMING.field // 2 + 1, FRAMING.rate

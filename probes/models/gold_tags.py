@@ -17,7 +17,8 @@ UPOS = (
     *("ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM"),
     *("PART", "PRON", "PROPN", "PUNCT", "SCONJ", "SYM", "VERB", "X"),
 )
-OTHER, EDGE = len(UPOS), len(UPOS) + 1  # any other tag or none; beyond the sentence's end
+OTHER = len(UPOS)  # any other tag, or none
+EDGE = len(UPOS) + 1  # before the first word, or after the last
 SLOTS = len(UPOS) + 2
 FREQUENCIES = 64
 
@@ -38,36 +39,42 @@ def tag_vectors(sentence: Sentence) -> Tensor:
 
 
 class GoldTagEncoder(Encoder):
-    """There is one layer, numbered 0, and no model."""
+    """Encodes each word by `tag_vectors`. There is one layer, numbered 0, and no model."""
 
     name = "gold tags"
 
     def weights(self) -> dict[str, Any]:
+        """The name and version of this encoding, since it has no weights."""
         return {"control": "gold_tags", "version": 1}
 
     def shape(self) -> Shape:
+        """One layer: three one-hot tags, and a sine and a cosine for each frequency."""
         return Shape(3 * SLOTS + 2 * FREQUENCIES, 0)
 
     def fingerprint(self, split: Split) -> str:
+        """A digest of the sentences' lengths and tags. Raises if the split has no tags."""
         _require_tags(split)
         return digest([[len(sentence), sentence.upos] for sentence in split.sentences])
 
     def notes(self) -> list[str]:
+        """Say that these vectors come from no model."""
         return ["The vectors are gold UPOS tags and positions. No model was read."]
 
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
+        """Yield the tag vectors, and count the words that have no universal tag."""
         _require_tags(split)
         known = sum(tag in _NUMBERS for sentence in split.sentences for tag in sentence.upos)
         counts["words_without_a_universal_tag"] += split.words - known
         for start in range(0, len(split.sentences), _CHUNK_SENTENCES):
-            some = split.sentences[start : start + _CHUNK_SENTENCES]
-            vectors = torch.cat([tag_vectors(sentence) for sentence in some])
-            yield Chunk(range(start, start + len(some)), {0: vectors})
+            batch = split.sentences[start : start + _CHUNK_SENTENCES]
+            vectors = torch.cat([tag_vectors(sentence) for sentence in batch])
+            yield Chunk(range(start, start + len(batch)), {0: vectors})
 
 
 def _require_tags(split: Split) -> None:
-    # Raw text has its punctuation marked, and nothing else.
-    if not any(t in _NUMBERS and t != "PUNCT" for each in split.sentences for t in each.upos):
+    tags = (tag for sentence in split.sentences for tag in sentence.upos)
+    # PUNCT does not count, because even raw text has its punctuation marked.
+    if not any(tag in _NUMBERS and tag != "PUNCT" for tag in tags):
         raise ProbesError(
             f"{split.sentences[0].place}: control=gold_tags reads universal tags (column 4), and "
             f"the {split.name} data has none. Use a tagged treebank, or another control."

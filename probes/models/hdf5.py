@@ -30,7 +30,7 @@ _CHUNK_SENTENCES = 64
 
 @dataclass(frozen=True)
 class Tokens:
-    """Of `count` rows, word i has `starts[i]:ends[i]`."""
+    """Which of a sentence's `count` stored vectors belong to word i: `starts[i]:ends[i]`."""
 
     count: int
     starts: Sequence[int]
@@ -38,6 +38,8 @@ class Tokens:
 
 
 class StoredVectors(Model):
+    """The settings of `model=hdf5`: a file of vectors for each split."""
+
     reads_text = False
 
     train: UserPath | None = None
@@ -46,34 +48,41 @@ class StoredVectors(Model):
     tokenizer: str | None = None  # a hub id or a folder; None if there is one vector a word
 
     def encoder(self, workspace: Workspace, hardware: Hardware) -> "Hdf5Encoder":
+        """Make the encoder that reads the files."""
         return Hdf5Encoder(self, workspace)
 
 
 class Hdf5Encoder(Encoder):
+    """Reads vectors from HDF5 files, and pools them to words if they are for subwords."""
+
     def __init__(self, model: StoredVectors, workspace: Workspace) -> None:
-        self.files = {name: Path(path) for name in SPLITS if (path := getattr(model, name))}
+        paths = {name: getattr(model, name) for name in SPLITS}
+        self.files = {name: Path(path) for name, path in paths.items() if path}
         if not self.files:
             raise ProbesError(
                 "model=hdf5 has no vectors for this dataset. "
                 "Name an HDF5 file for each split: model.train=, model.dev=, model.test=."
             )
-        self.workspace, self.pooling = workspace, model.pooling
+        self.workspace = workspace
+        self.pooling = model.pooling
         self.tokenizer = StoredTokenizer(model.tokenizer, workspace) if model.tokenizer else None
-        # A probe is scored on held-out files, so its training file need not have been kept.
+        # Take the shape from a held-out file if possible: the training file may have been deleted.
         files = list(self.files.values())[::-1]
         self.first = next((file for file in files if file.exists()), files[0])
         self.name = str(self.first)
 
     def weights(self) -> dict[str, Any]:
-        """A file does not say which model wrote it, so only the shape can be held to."""
+        """The vectors' shape. A file does not say which model wrote it."""
         return stored_weights(self.shape())
 
     def settings(self) -> dict[str, Any]:
+        """The tokenizer and the pooling, if the vectors are for subwords."""
         if self.tokenizer is None:
             return {}
         return {"tokenizer": self.tokenizer.identity, "pooling": self.pooling}
 
     def shape(self) -> Shape:
+        """The width and the last layer of the first stored sentence."""
         return self._shape
 
     @cached_property
@@ -83,12 +92,15 @@ class Hdf5Encoder(Encoder):
         return Shape(width, layers - 1)
 
     def fingerprint(self, split: Split) -> str:
+        """A digest of the file, and of the sentences' positions and text."""
         path = self._file(split)
         positions = [sentence.position for sentence in split.sentences]
         return digest([self.workspace.checksum(path), positions, split.text_digest])
 
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
-        path, sentences = self._file(split), split.sentences
+        """Check every sentence's shape and length, and then yield the word vectors."""
+        path = self._file(split)
+        sentences = split.sentences
         with _opened(path) as file:
             stored = [self._stored_tokens(file, path, sentence) for sentence in sentences]
             tokens = self._align(path, sentences, stored, counts)
@@ -98,6 +110,7 @@ class Hdf5Encoder(Encoder):
                 yield Chunk(members, {k: torch.cat([part[k] for part in parts]) for k in layers})
 
     def _file(self, split: Split) -> Path:
+        """The file that holds a split. A split that was held out from train is in train's."""
         name = "train" if split.sentences[0].held_out else split.name
         if name not in self.files:
             raise ProbesError(f"model.{name} is not set. Add model.{name}=FILE.hdf5.")
@@ -106,18 +119,19 @@ class Hdf5Encoder(Encoder):
                 f"The {name} split is a folder, and model=hdf5 numbers the sentences of one file. "
                 f"Join them in the order of {self.files[name].name}, and name that file."
             )
-        _require(self.files[name])
+        _require_file(self.files[name])
         return self.files[name]
 
     def _stored_tokens(self, file: Any, path: Path, sentence: Sentence) -> int:
+        """The number of vectors stored for a sentence. Raises if their shape is wrong."""
         if str(sentence.position) not in file:
-            raise _about(
+            raise _sentence_error(
                 sentence, path, "is missing. Check that the two files hold the same sentences."
             )
         layers, tokens, width = _size(_dataset(file, path, sentence.position))
         shape = self.shape()
         if Shape(width, layers - 1) != shape:
-            raise _about(
+            raise _sentence_error(
                 sentence,
                 path,
                 f"has {layers} layers of width {width}, where {self.first.name} has "
@@ -128,15 +142,18 @@ class Hdf5Encoder(Encoder):
     def _align(
         self, path: Path, sentences: Sequence[Sentence], stored: list[int], counts: Counter[str]
     ) -> list[Tokens]:
+        """Match each sentence's `stored` number of vectors to its words, or raise."""
         if self.tokenizer is None:
             tokens = [Tokens(n, range(n), range(1, n + 1)) for n in map(len, sentences)]
-            unit, fix = "words", "If these are subwords, add model.tokenizer=NAME."
+            unit = "words"
+            fix = "If these are subwords, add model.tokenizer=NAME."
         else:
             tokens = self.tokenizer.best_fit(sentences, stored, counts)
-            unit, fix = "tokens", "Check model.tokenizer."
-        wrong = [i for i, each in enumerate(tokens) if each.count != stored[i]]
+            unit = "tokens"
+            fix = "Check model.tokenizer."
+        wrong = [i for i, expected in enumerate(tokens) if expected.count != stored[i]]
         if wrong:
-            raise _about(
+            raise _sentence_error(
                 sentences[wrong[0]],
                 path,
                 f"has {stored[wrong[0]]} vectors for {tokens[wrong[0]].count} {unit}; "
@@ -148,30 +165,36 @@ class Hdf5Encoder(Encoder):
     def _words(
         self, file: Any, path: Path, sentence: Sentence, tokens: Tokens, layers: Sequence[int]
     ) -> dict[int, torch.Tensor]:
-        dataset, words = file[str(sentence.position)], {}
+        """One sentence's pooled vectors: for each layer, (words, width)."""
+        dataset = file[str(sentence.position)]
+        words = {}
         spans = torch.tensor(tokens.starts), torch.tensor(tokens.ends)
         for layer in layers:
             values = np.asarray(dataset[layer] if dataset.ndim == 3 else dataset[()], np.float32)
             words[layer] = pool(torch.from_numpy(values), *spans, self.pooling)
             if not words[layer].isfinite().all():
-                raise _about(sentence, path, f"is not finite at layer {layer}. Write it again.")
+                raise _sentence_error(
+                    sentence, path, f"is not finite at layer {layer}. Write it again."
+                )
         return words
 
 
 def stored_weights(shape: Shape) -> dict[str, Any]:
+    """The `Encoder.weights` of vectors about which only the shape is known."""
     return {"stored_layers": shape.last_layer + 1, "stored_width": shape.width}
 
 
-def _require(path: Path) -> None:
+def _require_file(path: Path) -> None:
     if not path.is_file():
         raise file_error(path, None, "no such file. Check the path.")
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    """Open an HDF5 file, and turn any error in reading it into a ProbesError."""
     import h5py
 
-    _require(path)
+    _require_file(path)
     try:
         with h5py.File(path, "r") as file:
             yield file
@@ -181,10 +204,11 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _dataset(file: Any, path: Path, position: int) -> Any:
+    """The dataset of the sentence at `position`. Raises unless it is a usable array."""
     import h5py
 
     key = str(position)
-    # Data in another file would escape the checksum that keeps the store fresh.
+    # Refuse links to other files, whose changes this file's checksum would not show.
     dataset = file[key] if isinstance(file.get(key, getlink=True), h5py.HardLink) else None
     if not (
         isinstance(dataset, h5py.Dataset)
@@ -207,7 +231,8 @@ def _size(dataset: Any) -> tuple[int, ...]:
     return tuple(dataset.shape) if dataset.ndim == 3 else (1, *dataset.shape)
 
 
-def _about(sentence: Sentence, path: Path, fault: str) -> ProbesError:
+def _sentence_error(sentence: Sentence, path: Path, fault: str) -> ProbesError:
+    """An error that names and quotes the sentence, followed by `fault`."""
     text = " ".join(sentence.forms)
     shown = repr(text if len(text) <= 50 else text[:49] + "…")
     name = f"{sentence.name}, " if sentence.name else ""
@@ -217,7 +242,10 @@ def _about(sentence: Sentence, path: Path, fault: str) -> ProbesError:
 
 
 class StoredTokenizer:
-    """A file does not say how its tokenizer was called, so that is told from the lengths."""
+    """The tokenizer with which a file of subword vectors was written.
+
+    The file does not say which special tokens were added, so that is inferred from its lengths.
+    """
 
     def __init__(self, name: str, workspace: Workspace) -> None:
         folder = absolute(name)
@@ -233,35 +261,50 @@ class StoredTokenizer:
     def best_fit(
         self, sentences: Sequence[Sentence], stored: Sequence[int], counts: Counter[str]
     ) -> list[Tokens]:
-        """The one way of tokenising under which most sentences have their `stored` lengths."""
-        best: tuple[int, list[Tokens], Counter[str]] = (-1, [], Counter())
-        for tokens, substituted in self._ways(sentences):
-            right = sum(each.count == count for each, count in zip(tokens, stored, strict=True))
-            best = max(best, (right, tokens, substituted), key=lambda way: way[0])
-            if right == len(stored):
+        """The tokenisation under which most sentences have their `stored` lengths."""
+        most_matches = -1
+        best_tokens: list[Tokens] = []
+        best_counts: Counter[str] = Counter()
+        for tokens, substituted in self._tokenisations(sentences):
+            pairs = zip(tokens, stored, strict=True)
+            matches = sum(expected.count == count for expected, count in pairs)
+            if matches > most_matches:
+                most_matches, best_tokens, best_counts = matches, tokens, substituted
+            if matches == len(stored):
                 break
-        counts.update(best[2])
-        return best[1]
+        counts.update(best_counts)
+        return best_tokens
 
-    def _ways(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[Tokens], Counter[str]]]:
-        aligner, counts = Aligner(self.checkpoint, needs_start=False), Counter[str]()
-        bare = [Tokens(len(a.ids), a.starts, a.ends) for a in aligner.align(sentences, counts)]
+    def _tokenisations(
+        self, sentences: Sequence[Sentence]
+    ) -> Iterator[tuple[list[Tokens], Counter[str]]]:
+        """Yield each likely tokenisation of all the sentences, with what it substituted."""
+        aligner = Aligner(self.checkpoint, needs_start=False)
+        counts: Counter[str] = Counter()
+        alignments = aligner.align(sentences, counts)
+        bare = [Tokens(len(aligned.ids), aligned.starts, aligned.ends) for aligned in alignments]
         before, after = len(aligner.prefix), len(aligner.suffix)
         # With the tokenizer's own start and end tokens; with a start token added; with none.
         for added in dict.fromkeys([(before, after), (before or 1, after), (0, 0)]):
-            yield [_wrapped(each, *added) for each in bare], counts
+            yield [_with_special_tokens(tokens, *added) for tokens in bare], counts
         pieces = aligner.tokenizer.backend_tokenizer.model if aligner.tokenizer.is_fast else None
         if type(pieces).__name__ == "WordPiece":
-            yield [_wrapped(_word_pieces(pieces, each), 1, 1) for each in sentences], Counter()
+            by_form = [_word_pieces(pieces, sentence) for sentence in sentences]
+            yield [_with_special_tokens(tokens, 1, 1) for tokens in by_form], Counter()
 
 
-def _wrapped(tokens: Tokens, before: int, after: int) -> Tokens:
-    starts, ends = ([row + before for row in rows] for rows in (tokens.starts, tokens.ends))
+def _with_special_tokens(tokens: Tokens, before: int, after: int) -> Tokens:
+    """The same words, with this many special tokens before and after them."""
+    starts = [row + before for row in tokens.starts]
+    ends = [row + before for row in tokens.ends]
     return Tokens(before + tokens.count + after, starts, ends)
 
 
 def _word_pieces(pieces: Any, sentence: Sentence) -> Tokens:
-    """Hewitt and Manning's script splits each form as it is written, and not at its punctuation."""
+    """Tokenise as Hewitt and Manning's script does: each form as written, with no splitting.
+
+    BERT's own tokenizer would first split a form at its punctuation.
+    """
     sizes = [sum(len(pieces.tokenize(part)) for part in form.split()) for form in sentence.forms]
     ends = list(accumulate(sizes))
     return Tokens(ends[-1], [0, *ends[:-1]], ends)
