@@ -1,4 +1,4 @@
-"""The one exception that stands for a mistake a user can mend, and a user's text made safe."""
+"""The exception for mistakes that a user can fix, and helpers that word its messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -15,6 +15,7 @@ def file_error(path: Path | str, line: int | None, message: str) -> ProbesError:
 
 
 def os_error(error: OSError) -> ProbesError:
+    """Turn an error of the operating system into a ProbesError that names the file."""
     place = f"{error.filename}: " if error.filename else ""
     return ProbesError(f"{place}{error.strerror or error}. Check the path and the disk.")
 
@@ -27,16 +28,16 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, for quoting in ours."""
+    """The first line of a library's error, to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
 
 
 def visible(text: str) -> str:
-    """Each unprintable character spelt as its escape, so that it can be seen."""
+    """Replace each unprintable character by its escape, so that it can be seen."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def printable(text: str) -> str:
-    """Each unprintable character as a space."""
+    """Replace each unprintable character by a space."""
     return "".join(c if c.isprintable() else " " for c in text)

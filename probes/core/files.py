@@ -1,4 +1,4 @@
-"""Writing and downloads that a crash cannot leave half done, and digests of content."""
+"""Atomic writing, JSON and CSV output, downloads, and digests of content."""
 
 import csv
 import hashlib
@@ -16,6 +16,7 @@ import xxhash
 
 from probes.core.errors import ProbesError, first_line
 
+# Put before a CSV cell that starts like a formula, so that a spreadsheet reads it as text.
 FORMULA_GUARD = "'"
 _FORMULAS = ("=", "+", "-", "@", "\t", "\r", FORMULA_GUARD)
 
@@ -35,20 +36,21 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def to_json(value: Any) -> str:
-    """Strict JSON, in which an undefined number is null."""
-    return json.dumps(_defined(value), indent=1, allow_nan=False, ensure_ascii=False) + "\n"
+    """Format a value as strict JSON, with null for NaN and infinity."""
+    return json.dumps(_without_nan(value), indent=1, allow_nan=False, ensure_ascii=False) + "\n"
 
 
-def _defined(value: Any) -> Any:
+def _without_nan(value: Any) -> Any:
+    """A copy of a JSON value with None in place of every number that is not finite."""
     if isinstance(value, dict):
-        return {key: _defined(item) for key, item in value.items()}
+        return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_defined(item) for item in value]
+        return [_without_nan(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def digest(value: Any) -> str:
-    """A stable name for a JSON value."""
+    """A hash of a JSON value that is the same in every process and for any order of keys."""
     text = json.dumps(value, sort_keys=True, check_circular=False)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -63,7 +65,7 @@ def file_checksum(path: Path) -> str:
 
 
 def readable_size(size: float) -> str:
-    """A number of bytes, for people."""
+    """Format a number of bytes, such as "1.5 GB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.3g} {unit}"
@@ -72,11 +74,15 @@ def readable_size(size: float) -> str:
 
 
 def to_csv(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    """Format a header and rows as CSV text, as `csv_lines` does."""
     return "\n".join(csv_lines(chain([header], rows))) + "\n"
 
 
 def csv_lines(rows: Iterable[Iterable[Any]]) -> list[str]:
-    """Text that a spreadsheet would run as a formula gets an apostrophe. None is an empty cell."""
+    """Format each row as a line of CSV, without its newline.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe. None is an empty cell.
+    """
     lines: list[str] = []
     csv.writer(SimpleNamespace(write=lines.append), lineterminator="\n").writerows(
         [
@@ -89,7 +95,7 @@ def csv_lines(rows: Iterable[Iterable[Any]]) -> list[str]:
 
 
 def download(url: str, sha256: str | None, path: Path, by_hand: str) -> Path:
-    """Fetch `url` to `path`. `by_hand` tells the user what to do with no network."""
+    """Fetch `url` to `path`. If that fails, the error ends with the advice in `by_hand`."""
     import pooch
 
     try:

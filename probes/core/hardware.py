@@ -19,14 +19,16 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device that runs a model, and the precision of its matrix products."""
+
     device: torch.device
     precision: str
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
-        """The best device, and bf16 only where the hardware multiplies it natively.
+        """Resolve "auto" to the best device, and to bf16 where that device supports it natively.
 
-        `Setup.hardware` goes on to check that the model at hand can bear it.
+        `Setup.hardware` then checks that the model's vectors are accurate enough in bf16.
         """
         chosen = _device(device)
         if precision == "auto":
@@ -35,6 +37,7 @@ class Hardware:
 
     @property
     def dtype(self) -> torch.dtype:
+        """The torch type of this precision."""
         return DTYPES[self.precision]
 
     def free_bytes(self) -> int:
@@ -44,14 +47,14 @@ class Hardware:
         return free_memory()
 
     def describe(self) -> str:
-        """The device, for people."""
+        """Describe the device for a message, such as "cpu (4 threads)"."""
         if self.device.type == "cuda":
             card = torch.cuda.get_device_properties(self.device)
             return f"{self.device} ({card.name}, {readable_size(card.total_memory)})"
+        if self.device.type != "cpu":
+            return "mps"
         threads = torch.get_num_threads()
-        return (
-            f"cpu ({threads} thread{'s' * (threads > 1)})" if self.device.type == "cpu" else "mps"
-        )
+        return f"cpu ({threads} threads)" if threads > 1 else "cpu (1 thread)"
 
 
 @contextmanager
@@ -66,30 +69,31 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def present_devices() -> list[str]:
-    """All that torch sees. It may not be able to use them."""
+    """The names of all devices that torch sees, the CPU first. Some may not be usable."""
     found = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     return [*found, "mps"] if torch.backends.mps.is_available() else found
 
 
 def _device(name: str) -> torch.device:
+    """The device that the `device` setting names. Raises if it is absent or unusable."""
     if name == "cpu":
         return torch.device(name)
     present = present_devices()
-    indexed = {"auto": present[min(1, len(present) - 1)], "cuda": "cuda:0"}.get(name, name)
-    if indexed not in present:
-        build = " This torch was built without CUDA." if name[:4] == "cuda" else ""
-        raise ProbesError(
-            f"device={name} is not available here. Choose from: auto, {', '.join(present)}."
-            + ("" if torch.version.cuda else build)
-        )
-    if indexed != "cpu":
-        _require_usable(indexed)
-    return torch.device(indexed)
+    best = present[1] if len(present) > 1 else "cpu"
+    chosen = {"auto": best, "cuda": "cuda:0"}.get(name, name)
+    if chosen not in present:
+        message = f"device={name} is not available here. Choose from: auto, {', '.join(present)}."
+        if name.startswith("cuda") and not torch.version.cuda:
+            message += " This torch was built without CUDA."
+        raise ProbesError(message)
+    if chosen != "cpu":
+        _require_usable(chosen)
+    return torch.device(chosen)
 
 
 @cache
 def _require_usable(name: str) -> None:
-    """Torch counts GPUs without starting them, so an old driver or a full card shows only now."""
+    """Try a small product on the device: torch also lists GPUs that are full or lack a driver."""
     try:
         with warnings.catch_warnings(action="ignore"):
             ones = torch.ones(8, 8, device=name)

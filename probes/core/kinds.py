@@ -1,4 +1,7 @@
-"""The one table of kinds: what each name in a YAML or a stored run stands for, imported on use."""
+"""The table of kinds: the class that each `kind` in a YAML or a stored run names.
+
+A class is imported only when it is used.
+"""
 
 import importlib
 import inspect
@@ -109,51 +112,64 @@ KINDS = {
 
 
 def find(group: str, kind: str) -> Any:
-    """A built-in class, or a user's own: `package.module:Class`, or a module with just one."""
-    if "." not in kind and kind not in KINDS[group]:
-        raise ProbesError(f"The {group} kind {kind} is not known. {suggest(kind, KINDS[group])}")
+    """Import the class that `kind` names in a config group.
+
+    `kind` is a built-in name, or `package.module:Class`, or `package.module` if that module
+    defines just one subclass of the group's base class.
+    """
     if kind in KINDS[group]:
         return resolve_name(KINDS[group][kind])
-    base, (home, _, wanted) = resolve_name(BASES[group]), kind.partition(":")
+    if "." not in kind:
+        raise ProbesError(f"The {group} kind {kind} is not known. {suggest(kind, KINDS[group])}")
+    base = resolve_name(BASES[group])
+    module_name, _, class_name = kind.partition(":")
     try:
-        module = importlib.import_module(home)
+        module = importlib.import_module(module_name)
     except (ImportError, TypeError) as error:
         raise ProbesError(
             f"The {group} kind {kind} cannot be imported ({first_line(error)}). "
             "Install it, or put its folder on PYTHONPATH."
         ) from None
-    found = [
-        member
-        for name, member in inspect.getmembers(module, inspect.isclass)
-        if issubclass(member, base) and (name == wanted if wanted else member.__module__ == home)
-    ]
+    classes = inspect.getmembers(module, inspect.isclass)
+    subclasses = {name: member for name, member in classes if issubclass(member, base)}
+    if class_name:
+        found = [member for name, member in subclasses.items() if name == class_name]
+    else:
+        found = [member for member in subclasses.values() if member.__module__ == module_name]
     if len(found) != 1:
         raise ProbesError(
             f"The {group} kind {kind} must name exactly one subclass of {base.__name__}, and "
-            f"names {len(found)}."
+            f"names {len(found)}. Write it as package.module:Class."
         )
     return found[0]
 
 
 def refuse_enclosed_code(name: str, folder: Path) -> None:
-    """Refuse a dotted kind that would import a file that came with the run in `folder`.
+    """Refuse a dotted kind that would import code which came with the run in `folder`.
 
-    That is one in the folder, or in a package around it that is not installed or on PYTHONPATH.
+    That is a module inside the folder, or in a package around the folder that is neither
+    installed nor on PYTHONPATH. Opening someone else's run must not execute their code.
     """
     name = name.partition(":")[0]
-    folder, search, parts = folder.resolve(), sys.path, name.split(".")
-    listed = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    chosen, installed = {Path(each).resolve() for each in listed}, sysconfig.get_path("purelib")
-    for depth, part in enumerate(parts if len(parts) > 1 and name not in sys.modules else ()):
-        spec = PathFinder.find_spec(part, search)  # finds it without running it
+    if "." not in name or name in sys.modules:
+        return
+    folder = folder.resolve()
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    python_path = {Path(entry).resolve() for entry in entries if entry}
+    site_packages = sysconfig.get_path("purelib")
+    search_path = sys.path
+    for depth, part in enumerate(name.split(".")):
+        spec = PathFinder.find_spec(part, search_path)  # finds the module without running it
         if spec is None:
             return
-        search = list(spec.submodule_search_locations or ())
-        for place in (Path(each).absolute() for each in (spec.origin, *search) if each):
+        search_path = list(spec.submodule_search_locations or ())
+        places = [Path(location).absolute() for location in (spec.origin, *search_path) if location]
+        for place in places:
             real = place.resolve()
-            inside = any(each.is_relative_to(folder) for each in (place, real))
-            around = not depth and folder.is_relative_to(real) and real.parent not in chosen
-            if part == "__main__" or ((inside or around) and not place.is_relative_to(installed)):
+            inside = place.is_relative_to(folder) or real.is_relative_to(folder)
+            around = depth == 0 and folder.is_relative_to(real) and real.parent not in python_path
+            installed = place.is_relative_to(site_packages)
+            if part == "__main__" or ((inside or around) and not installed):
                 raise ProbesError(
                     f"{folder}: this run names the module {name}, whose code ({place}) came with "
                     "it and is not run. If you trust it, move it away from the run and put it on "

@@ -15,8 +15,12 @@ class _Stderr(logging.Handler):
 
 @contextmanager
 def showing_messages() -> Iterator[None]:
-    """Send our own log, and no library's, to standard error, unless it has a handler or a level."""
-    log, handler = logging.getLogger("probes"), _Stderr()
+    """Print this package's log to standard error for the length of the block.
+
+    A handler or a level that the caller has set on the "probes" logger is respected.
+    """
+    log = logging.getLogger("probes")
+    handler = _Stderr()
     level, propagate = log.level, log.propagate
     if not log.handlers:
         log.addHandler(handler)
@@ -32,6 +36,7 @@ def showing_messages() -> Iterator[None]:
 
 @contextmanager
 def quiet(*libraries: str) -> Iterator[None]:
+    """Show only errors from these libraries' loggers for the length of the block."""
     levels = {logger: logger.level for logger in map(logging.getLogger, libraries)}
     for logger in levels:
         logger.setLevel(logging.ERROR)
@@ -43,11 +48,12 @@ def quiet(*libraries: str) -> Iterator[None]:
 
 
 def is_watched() -> bool:
+    """Whether output goes to a terminal or a notebook, and not to a file."""
     return sys.stderr.isatty() or "ipykernel" in sys.modules
 
 
 def progress_bar(items: Any = None, **options: Any) -> Any:
-    """A tqdm bar that stays out of log files."""
+    """A tqdm bar that is shown only in a terminal or a notebook."""
     from tqdm import tqdm
 
     return tqdm(items, disable=not is_watched(), **options)

@@ -21,7 +21,10 @@ Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 def later(default: Any) -> Any:
-    """A setting added after a release. It is not stored at its default, so old runs still match."""
+    """Declare a setting that was added after a release.
+
+    It is not stored while it has its default, so that old and new runs still match.
+    """
     return Field(default, exclude_if=lambda value: value == default)
 
 
@@ -55,18 +58,24 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
-            problem = error.errors()[0]
-            name = str(problem["loc"][0]) if problem["loc"] else ""
-            if problem["type"] == "extra_forbidden":
-                hint = suggest(prefix + name, (prefix + key for key in cls.model_fields))
-                if prefix == "dataset." and name in ("train", "dev", "test"):
-                    hint = "For your own files, add dataset=conllu, ptb or speech."
-                raise ProbesError(f"{prefix}{name} is not a setting here. {hint}") from None
-            if problem["type"] == "missing" or problem["input"] is None:
-                raise ProbesError(f"{prefix}{name} is not set. Add {prefix}{name}=...") from None
-            reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-            where = f"{prefix}{name}={problem['input']}" if name else prefix.rstrip(".")
-            raise ProbesError(f"{where} is not valid: {reason}.") from None
+            raise ProbesError(cls._explain(error, prefix)) from None
+
+    @classmethod
+    def _explain(cls, error: ValidationError, prefix: str) -> str:
+        """Word pydantic's first complaint as a message about a command-line key."""
+        problem = error.errors()[0]
+        name = str(problem["loc"][0]) if problem["loc"] else ""
+        key = prefix + name
+        if problem["type"] == "extra_forbidden":
+            hint = suggest(key, (prefix + field for field in cls.model_fields))
+            if prefix == "dataset." and name in ("train", "dev", "test"):
+                hint = "For your own files, add dataset=conllu, ptb or speech."
+            return f"{key} is not a setting here. {hint}"
+        if problem["type"] == "missing" or problem["input"] is None:
+            return f"{key} is not set. Add {key}=..."
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+        where = f"{key}={problem['input']}" if name else prefix.rstrip(".")
+        return f"{where} is not valid: {reason}."
 
 
 class Part(Settings):
@@ -79,12 +88,14 @@ class Part(Settings):
 
     @classmethod
     def build_part(cls, values: Mapping[str, Any]) -> Self:
+        """Build the member of this class's group that `values["kind"]` names."""
         return build_part(cls.group, values)
 
 
 def build_part(group: str, values: Mapping[str, Any]) -> Any:
-    """The class that `values["kind"]` names, filled from `values`."""
+    """Find the class that `values["kind"]` names, and validate `values` as its settings."""
     if not isinstance(values, Mapping) or not values.get("kind"):
         raise ProbesError(f"{group} has no kind. Choose one with {group}=NAME.")
     kind = str(values["kind"])
-    return find(group, kind).parse({**values, "label": values.get("label") or kind}, f"{group}.")
+    labelled = {**values, "label": values.get("label") or kind}
+    return find(group, kind).parse(labelled, f"{group}.")

@@ -14,17 +14,19 @@ from platformdirs import user_cache_path
 from probes.core.files import digest, file_checksum, write_atomically
 
 MEMO_FORMAT = 1
-# A file this fresh could be edited again without its timestamps changing.
+# A file changed within this many seconds could change again and keep the same timestamps.
 SETTLED_SECONDS = 2
 
 
 def absolute(path: str | Path) -> Path:
-    """A path as the user means it: `~` expanded, and relative to the folder they are in."""
+    """Expand `~`, and make the path absolute without following symlinks."""
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """The folder that corpora are read from, and the folder that work is cached in."""
+
     data_dir: Path
     cache_dir: Path
 
@@ -38,7 +40,10 @@ class Workspace:
         )
 
     def remember(self, key: Any, compute: Callable[[], Any]) -> Any:
-        """A small JSON fact, computed once for each key. Losing it costs only time."""
+        """Return the small JSON value that `compute` gives, cached on disk under `key`.
+
+        A cached value that is missing or damaged is computed again.
+        """
         path = self.cache_dir / "memos" / f"{digest([MEMO_FORMAT, key])}.json"
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             memo = json.loads(path.read_bytes())
@@ -50,7 +55,7 @@ class Workspace:
         return value
 
     def checksum(self, path: Path) -> str:
-        """A file's checksum, taken again only when the file has been touched."""
+        """A file's checksum, cached until its size or its timestamps change."""
         stat = path.stat()
         if time.time() - stat.st_ctime < SETTLED_SECONDS:
             return file_checksum(path)
