@@ -21,21 +21,26 @@ _CONFIGS = ("config.json", "adapter_config.json")
 
 
 def _parse(overrides: Sequence[str]) -> list[Override]:
-    return OverridesParser.create().parse_overrides([quoted(each) for each in overrides])
+    return OverridesParser.create().parse_overrides([quoted(override) for override in overrides])
 
 
 def axes(overrides: Sequence[str]) -> Axes:
+    """Expand each override into the list of plain overrides that it sweeps over.
+
+    For example, `layer=6,7` gives `{"layer": ["layer=6", "layer=7"]}`.
+    """
     found: Axes = {}
     for override in _parse(overrides):
-        key, line = override.get_key_element(), str(override.input_line)
+        key = override.get_key_element()
+        line = str(override.input_line)
         if override.is_sweep_override():
             if not override.is_discrete_sweep():
-                raise ProbesError(f"{line} has no end of values. List them, or use range().")
+                raise ProbesError(f"{line} is a continuous range. List the values, or use range().")
             choices = [f"{key}={value}" for value in override.sweep_string_iterator()]
         else:
             choices = [line]
         if key == "model.name":
-            choices = [each for choice in choices for each in _checkpoints(choice)]
+            choices = [checkpoint for choice in choices for checkpoint in _checkpoints(choice)]
         if not choices:
             raise ProbesError(f"{line} gives no values. Widen it.")
         found[key.lstrip("+")] = choices
@@ -43,21 +48,29 @@ def axes(overrides: Sequence[str]) -> Axes:
 
 
 def combinations(found: Axes) -> list[list[str]]:
+    """Every way of taking one override from each axis."""
     return [list(chosen) for chosen in itertools.product(*found.values())]
 
 
 def expand(grids: Sequence[str], user: Axes) -> list[list[str]]:
-    """The union of the grids, in each of which the user's overrides win."""
-    fits = [fit for grid in grids or [""] for fit in combinations(axes(words(grid)) | user)]
-    return list({frozenset(fit): fit for fit in fits}.values())
+    """The overrides of every fit in any of the grids, without repeats.
+
+    Where the user sets a key that a grid also sets, the user's values replace the grid's.
+    """
+    fits = []
+    for grid in grids or [""]:
+        fits += combinations(axes(words(grid)) | user)
+    distinct = {frozenset(fit): fit for fit in fits}
+    return list(distinct.values())
 
 
 def words(line: str) -> list[str]:
+    """Split a line of overrides as a shell would."""
     return shlex.split(line)
 
 
 def conditions(line: str) -> dict[str, list[Any]]:
-    """`probe=polar layer=6,7` as the values that each key may have."""
+    """Parse a filter such as `probe=polar layer=6,7` into the allowed values of each key."""
 
     def values(override: Override) -> list[Any]:
         swept = override.is_sweep_override()

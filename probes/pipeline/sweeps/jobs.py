@@ -31,33 +31,38 @@ POLL_SECONDS = 1.0
 
 @lru_cache(maxsize=1)
 def shared_memo(sweep: str) -> Memo:
-    """One for each worker process, dropped when that process starts on another sweep."""
+    """The cache that this process's jobs share. It is dropped when another sweep starts."""
     return Memo()
 
 
 @dataclass
 class Job(ABC):
-    title: str  # the overrides that tell it from the others
+    """One fit or evaluation of a sweep, with the folder for its results."""
+
+    title: str  # the overrides in which it differs from the other jobs
     folder: Path
     # True if it will run on hardware other than that of the process which plans it.
     remote: bool = field(default=False, kw_only=True)
 
     @property
     @abstractmethod
-    def device(self) -> str: ...
+    def device(self) -> str:
+        """The job's `device` setting."""
 
     @abstractmethod
     def on(self, device: str) -> Self:
         """The same job on another device."""
 
     @abstractmethod
-    def work(self, sweep: str) -> None: ...
+    def work(self, sweep: str) -> None:
+        """Do the job and write its folder. `sweep` is the key of its `shared_memo`."""
 
     @abstractmethod
-    def matches(self, results: Results) -> bool: ...
+    def matches(self, results: Results) -> bool:
+        """Whether stored results came from this job's settings and inputs."""
 
     def is_finished(self) -> bool:
-        """Whether its folder holds whole results of these very settings and inputs."""
+        """Whether its folder holds complete, undamaged results for the same settings and inputs."""
         try:
             results = read_results(self.folder)
             intact = all(is_intact(self.folder, results, name) for name in results.files)
@@ -66,12 +71,12 @@ class Job(ABC):
             return False
 
     def attempt(self, sweep: str) -> str | None:
-        """Do the work, and return what went wrong, if anything."""
+        """Do the work, and return an error message if it failed."""
         try:
             self.work(sweep)
         except ProbesError as error:
             return str(error)
-        except Exception as error:  # a fault of ours or of a library must not cost the other jobs
+        except Exception as error:  # a bug, here or in a library, must not stop the other jobs
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / ERROR_FILE).write_text(traceback.format_exc())
             return f"{type(error).__name__}: {first_line(error)} ({self.folder / ERROR_FILE})"
@@ -81,6 +86,8 @@ class Job(ABC):
 
 @dataclass
 class FitJob(Job):
+    """Trains and scores one probe."""
+
     experiment: Experiment
     identity: str
     documents: Documents
@@ -89,27 +96,32 @@ class FitJob(Job):
 
     @property
     def device(self) -> str:
+        """The experiment's `device` setting."""
         return self.experiment.device
 
     def on(self, device: str) -> Self:
+        """The same fit on another device."""
         return replace(self, experiment=self.experiment.model_copy(update={"device": device}))
 
     def setup(self, sweep: str, **changes: Any) -> Setup:
+        """The `Setup` of this fit, with `changes` made to its experiment."""
         setup = Setup(self.experiment.model_copy(update=changes), True, shared_memo(sweep))
         setup.other_layers = self.other_layers
         return setup
 
     def work(self, sweep: str) -> None:
+        """Train the probe, and write its run folder."""
         Training(self.setup(sweep), self.other_ranks).run(self.folder)
 
     def matches(self, results: Results) -> bool:
-        # A run that did not name its audio or HDF5 files could not be pooled with one that does.
-        named = results.data.inputs is not None or self.experiment.model.reads_text
-        if not named or results.identity != self.identity:
+        """Whether stored results have this fit's identity, and an acceptable precision."""
+        # An old run with no digest of its audio or HDF5 files could not be pooled with new ones.
+        inputs_known = results.data.inputs is not None or self.experiment.model.reads_text
+        if not inputs_known or results.identity != self.identity:
             return False
         if not same_documents(results, self.documents):
             return False
-        if self.remote:  # its worker checked the precision, which takes the model and the device
+        if self.remote:  # only a worker has the device that is needed to check the precision
             return True
         stored = results.config["precision"]  # `auto` may have chosen one that distorts the model
         setup = Setup(self.experiment, training=True)
@@ -122,21 +134,27 @@ class FitJob(Job):
 
 @dataclass
 class EvaluationJob(Job):
+    """Evaluates the probe of a finished fit, with `changes` to its settings."""
+
     fit: FitJob
     changes: dict[str, Any]
 
     @property
     def device(self) -> str:
+        """The device that `changes` names, or else the fit's."""
         return str(self.changes.get("device") or self.fit.device)
 
     def on(self, device: str) -> Self:
+        """The same evaluation on another device."""
         return replace(self, changes=self.changes | {"device": device})
 
     def work(self, sweep: str) -> None:
-        kept_vectors(shared_memo(sweep)).clear()  # the model may need the room
+        """Run the evaluation, and write its folder."""
+        kept_vectors(shared_memo(sweep)).clear()  # the model may need the memory
         self._evaluation().publish(self.folder)
 
     def matches(self, results: Results) -> bool:
+        """Whether stored results are for the same saved probe, items and corpus."""
         if self.remote:
             return replace(self.on("cpu"), remote=False).matches(results)
         if results.origin.probe != SavedProbe.read(self.fit.folder).name:
@@ -158,17 +176,24 @@ class EvaluationJob(Job):
 
 
 class Progress:
+    """Logs each job as it finishes, with an estimate of the time left."""
+
     def __init__(self, total: int, done: int, noun: str) -> None:
-        self.total, self.done, self.noun = total, done, noun
-        self.done_before, self.started = done, time.monotonic()
+        self.total = total
+        self.done = done
+        self.noun = noun
+        self.done_before = done
+        self.started = time.monotonic()
 
     @contextmanager
     def watching(self, jobs: Sequence[Job]) -> Iterator[None]:
-        waiting, stop = [(job, _stamp(job)) for job in jobs], threading.Event()
+        """Poll the jobs' results files in a thread, since workers cannot report back."""
+        waiting = [(job, _results_time(job)) for job in jobs]
+        stop = threading.Event()
 
         def poll() -> None:
             for job, before in list(waiting):
-                if _stamp(job) not in (before, None):
+                if _results_time(job) not in (before, None):
                     waiting.remove((job, before))
                     self._advance(job)
 
@@ -187,14 +212,15 @@ class Progress:
 
     def _advance(self, job: Job) -> None:
         self.done += 1
-        pace = (time.monotonic() - self.started) / (self.done - self.done_before)
-        left = timedelta(seconds=round(pace * (self.total - self.done)))
+        seconds_per_job = (time.monotonic() - self.started) / (self.done - self.done_before)
+        left = timedelta(seconds=round(seconds_per_job * (self.total - self.done)))
         log.info(
             "%d/%d %s done, about %s left: %s", self.done, self.total, self.noun, left, job.title
         )
 
 
-def _stamp(job: Job) -> int | None:
+def _results_time(job: Job) -> int | None:
+    """When the job's results file was last written, or None if it has none."""
     try:
         return (job.folder / RESULTS).stat().st_mtime_ns
     except OSError:

@@ -29,11 +29,14 @@ class FollowUp(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _text_is_for_all_but_controls(cls, given: Any) -> Any:
+    def _from_plain_text(cls, given: Any) -> Any:
+        """A plain string of overrides applies to every fit that is not a control."""
         return {"of": "control=none", "with": given} if isinstance(given, str) else given
 
 
 class SweepSettings(Settings):
+    """The `sweep` settings."""
+
     grids: tuple[str, ...] = ()
     evaluations: tuple[FollowUp, ...] = ()
     max_stored_checkpoints: Positive = 4
@@ -42,33 +45,37 @@ class SweepSettings(Settings):
 
 
 def slug(text: str) -> str:
-    """A user's text as a safe part of a file name."""
+    """Turn a user's text into a safe part of a file name, of at most 48 characters."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", text)[-48:].strip("-.") or "x"
 
 
 @dataclass
 class Planned:
+    """A fit in a sweep's plan, with the evaluations that follow it."""
+
     job: FitJob
-    settings: dict[str, Any]  # resolved
-    checkpoint: tuple[str, ...]  # how the sweep named its model, if by name or revision
+    settings: dict[str, Any]  # with the automatic choices filled in
+    checkpoint: tuple[str, ...]  # its model.name and model.revision overrides, if any
     layers: tuple[int, ...]
     sweep: str
     evaluations: list[EvaluationJob] = field(default_factory=list)
 
     @cached_property
     def entries(self) -> list[Path]:
-        """In the activation store. Their precision may have to be checked, on the model.
+        """The folders in the activation store that this fit reads.
 
-        A remote worker chooses its own precision, so then these are the entries of every one.
+        Finding them may run the model, to choose the precision. A remote worker makes that choice
+        itself, so for a remote fit the folders of every possible precision are listed.
         """
         choices: list[dict[str, str]] = [{}]
         if self.job.remote:
             given = self.job.experiment.precision
-            choices = [{"device": "cpu", "precision": p} for p in DTYPES if given in (p, "auto")]
+            precisions = [precision for precision in DTYPES if given in (precision, "auto")]
+            choices = [{"device": "cpu", "precision": precision} for precision in precisions]
         found = []
         for changes in choices:
             setup = self.job.setup(self.sweep, **changes)
-            with contextlib.suppress(ProbesError):  # the job meets it again, and reports it
+            with contextlib.suppress(ProbesError):  # the job will report the same error
                 for split in setup.corpus.splits.values() if setup.layers else ():
                     for part in setup.stored(split):
                         found += setup.store.folders(setup.encoder, part, setup.layers)
@@ -76,7 +83,7 @@ class Planned:
 
     @property
     def input(self) -> str:
-        """The same for fits whose layers one pass of the model can give."""
+        """A key that fits share if one pass of the model can extract all their layers."""
         return self.entries[0].name.partition("-")[0] if self.entries else ""
 
 
@@ -86,11 +93,15 @@ class Plan:
     def __init__(
         self, folder: Path, name: str, loaded: Loaded | None = None, remote: bool = False
     ) -> None:
-        self.folder, self.name, self.loaded, self.remote = folder, name, loaded, remote
+        self.folder = folder
+        self.name = name
+        self.loaded = loaded
+        self.remote = remote
         self.fits: dict[Path, Planned] = {}
         self.failures: dict[str, str] = {}
 
     def add_fit(self, title: str, config: dict[str, Any], checkpoint: tuple[str, ...]) -> None:
+        """Check one fit's config, and add its job unless an equal one is already planned."""
         config["wandb"]["group"] = config["wandb"]["group"] or self.folder.name
         device = config["device"]
         if self.remote:
@@ -98,16 +109,14 @@ class Plan:
                 raise ProbesError(f"device={device} is not known. Choose from: auto, cpu, cuda.")
             config["device"] = "cpu"  # only for checking; no folder's name depends on it
         training = Training.of(config, self.loaded, shared_memo(self.name))
-        setup, names = training.setup, training.planned.names()
-        parts = [names["dataset"], names["probe"], Path(names["model"]).name]
-        parts += [revision] if (revision := config["model"].get("revision")) else []
-        parts += [names["control"]] if names["control"] != "none" else []
-        parts += [f"{key}{names[key]}" for key in ("layer", "rank", "seed")]
-        folder = self.folder / "-".join([*map(slug, map(str, parts)), training.settings_digest[:8]])
-        # A worker has its own hardware, and must use the folders that were chosen here.
-        places = {key: getattr(training.planned, key) for key in ("data_dir", "cache_dir")}
-        own = {"device": device, "wandb": setup.experiment.wandb.for_workers()}
-        experiment = setup.experiment.model_copy(update=places | (own if self.remote else {}))
+        setup = training.setup
+        folder = self.folder / _folder_name(training, config["model"].get("revision"))
+        # A worker must use the folders that were chosen here, but a remote one has its own device.
+        changes = {key: getattr(training.planned, key) for key in ("data_dir", "cache_dir")}
+        for_remote = {"device": device, "wandb": setup.experiment.wandb.for_workers()}
+        if self.remote:
+            changes |= for_remote
+        experiment = setup.experiment.model_copy(update=changes)
         documents = documents_of(setup.corpus.splits)
         job = FitJob(title, folder, experiment, training.identity, documents, remote=self.remote)
         settings = training.planned.model_dump(mode="json")
@@ -116,41 +125,60 @@ class Plan:
     def add_evaluation(
         self, planned: Planned, overrides: list[str], changes: dict[str, Any]
     ) -> None:
-        """Incidental settings, such as the device, are the fit's unless `overrides` name them."""
-        fit, title = planned.job, " ".join(overrides)
-        typed = {re.split("[.=]", override)[0] for override in overrides}
-        own = {key: value for key, value in changes.items() if key not in INCIDENTAL}
-        folder = fit.folder.with_name(f"{fit.folder.name}--{slug(title)}-{digest(own)[:8]}")
-        shared = fit.experiment.model_dump(mode="json", include=set(INCIDENTAL) - typed)
+        """Add an evaluation to follow a fit, unless an equal one is already planned.
+
+        Incidental settings, such as the device, are the fit's unless `overrides` name them.
+        """
+        fit = planned.job
+        title = " ".join(overrides)
+        overridden = {re.split("[.=]", override)[0] for override in overrides}
+        essential = {key: value for key, value in changes.items() if key not in INCIDENTAL}
+        folder = fit.folder.with_name(f"{fit.folder.name}--{slug(title)}-{digest(essential)[:8]}")
+        inherited = fit.experiment.model_dump(mode="json", include=set(INCIDENTAL) - overridden)
         if all(job.folder != folder for job in planned.evaluations):
             title = f"{fit.title}, then {title}"
-            job = EvaluationJob(title, folder, fit, changes | shared, remote=self.remote)
+            job = EvaluationJob(title, folder, fit, changes | inherited, remote=self.remote)
             planned.evaluations.append(job)
 
     def require_some_fit(self) -> None:
+        """If no fit can run, raise with the first five distinct errors."""
         if not self.fits:
-            raise ProbesError("\n".join(list(dict.fromkeys(self.failures.values()))[:5]))
+            errors = list(dict.fromkeys(self.failures.values()))
+            raise ProbesError("\n".join(errors[:5]))
+
+
+def _folder_name(training: Training, revision: str | None) -> str:
+    """A fit's folder name, such as ewt-polar-gpt2-layer6-rank128-seed0-890f1ecb."""
+    names = training.planned.names()
+    parts = [names["dataset"], names["probe"], Path(names["model"]).name]
+    if revision:
+        parts.append(revision)
+    if names["control"] != "none":
+        parts.append(names["control"])
+    parts += [f"{key}{names[key]}" for key in ("layer", "rank", "seed")]
+    slugs = [slug(str(part)) for part in parts]
+    return "-".join([*slugs, training.settings_digest[:8]])
 
 
 def share_work(waiting: list[Planned]) -> None:
-    """Tell each fit which other layers of its input are wanted, so that one pass serves all.
+    """Tell each fit which layers other fits need from its input, so that one pass extracts all.
 
-    Then put the fits of one layer side by side, because a worker keeps its latest vectors.
+    Then sort the fits of one layer together, because a worker keeps only its latest vectors.
     """
     wanted: dict[str, set[int]] = defaultdict(set)
-    places: dict[tuple[str, tuple[int, ...]], int] = {}
+    order: dict[tuple[str, tuple[int, ...]], int] = {}
     for planned in waiting:
         wanted[planned.input].update(planned.layers)
-        places.setdefault((planned.input, planned.layers), len(places))
+        order.setdefault((planned.input, planned.layers), len(order))
     for planned in waiting:
         planned.job.other_layers = tuple(sorted(wanted[planned.input]))
-    waiting.sort(key=lambda planned: places[planned.input, planned.layers])
+    waiting.sort(key=lambda planned: order[planned.input, planned.layers])
 
 
 def share_batches(waiting: list[Planned]) -> None:
-    """Put fits that differ only in rank side by side, and tell each which ranks follow it.
+    """Sort together the fits that differ only in rank, and tell each which ranks follow it.
 
-    One process must then run them all.
+    They can then be trained on the same batches, provided that one process runs them all.
     """
     families: dict[str, list[Planned]] = defaultdict(list)
     for planned in waiting:

@@ -5,7 +5,7 @@ import logging
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -47,24 +47,35 @@ def sweep(
     show: Callable[[Report], None],
     loaded: Loaded | None = None,
 ) -> Path:
-    """Returns the sweep's folder. Its report goes to `show`, before any failures are raised."""
-    asked = [o for o in overrides if o.lstrip("+").startswith(("analysis=", "analysis."))]
-    overrides = [override for override in overrides if override not in asked]
+    """Run every fit and evaluation that `overrides` describe, and return the sweep's folder.
+
+    Jobs that finished earlier are skipped. The report is passed to `show`, and only then is an
+    error raised for any jobs that failed.
+    """
+    analysis_overrides = [
+        override
+        for override in overrides
+        if override.lstrip("+").startswith(("analysis=", "analysis."))
+    ]
+    overrides = [override for override in overrides if override not in analysis_overrides]
     with explained():
-        axes = grids.axes(overrides).items()
-        master = composer.with_hydra([o for key, (o, *_) in axes if key.startswith(_WHOLE_SWEEP)])
-        settings = SweepSettings.parse(OmegaConf.to_container(master.sweep, resolve=True), "sweep.")  # type: ignore[arg-type]
+        axes = grids.axes(overrides)
+        whole_sweep = [choices[0] for key, choices in axes.items() if key.startswith(_WHOLE_SWEEP)]
+        master = composer.with_hydra(whole_sweep)
+        values: Any = OmegaConf.to_container(master.sweep, resolve=True)
+        settings = SweepSettings.parse(values, "sweep.")
         options = Options.parse(settings.report_options or {}, "sweep.report_options.")
         if not master.hydra.sweeper._target_.endswith(".BasicSweeper"):
             raise ProbesError("Only Hydra's basic sweeper is supported. Remove hydra/sweeper.")
         params = [f"{key}={value}" for key, value in (master.hydra.sweeper.params or {}).items()]
-        user = {
-            k: v for k, v in grids.axes(params + overrides).items() if not k.startswith("hydra")
+        all_axes = grids.axes(params + overrides)
+        user_axes = {
+            key: choices for key, choices in all_axes.items() if not key.startswith("hydra")
         }
-        fits = grids.expand(settings.grids, user)
-        run_dir = any(override.startswith("hydra.run.dir=") for override in overrides)
-        named = master.hydra.sweep.dir or (master.hydra.run.dir if run_dir else "")
-        folder = absolute(str(named or _default_folder(master, user)))
+        fits = grids.expand(settings.grids, user_axes)
+        has_run_dir = any(override.startswith("hydra.run.dir=") for override in overrides)
+        given_folder = master.hydra.sweep.dir or (master.hydra.run.dir if has_run_dir else "")
+        folder = absolute(str(given_folder or _default_folder(master, user_axes)))
     if loaded and not master.hydra.launcher._target_.endswith(".BasicLauncher"):
         raise ProbesError(
             "A loaded model cannot be sent to a launcher. Save it and name its folder."
@@ -73,7 +84,7 @@ def sweep(
     plan = Plan(folder, launcher.sweep, loaded, launcher.remote)
     try:
         _add_fits(plan, composer, fits)
-        _add_evaluations(plan, composer, settings, asked)
+        _add_evaluations(plan, composer, settings, analysis_overrides)
         check_writable(folder)
         with launcher.running:
             run_plan(plan, launcher, settings.max_stored_checkpoints)
@@ -93,32 +104,39 @@ def sweep(
 
 
 def _default_folder(master: DictConfig, user: grids.Axes) -> Path:
-    """The same when a sweep is repeated or widened, and another when its data is changed."""
+    """Name a folder under multirun/ after the preset, or after the dataset and the model.
+
+    The name stays the same when a sweep is repeated or widened, and changes with its data.
+    """
     chosen = master.hydra.runtime.choices
 
-    def first(group: str) -> str:
+    def first_choice(group: str) -> str:
         return str(user[group][0].partition("=")[2] if group in user else chosen[group])
 
-    name = chosen["experiment"] or f"{first('dataset')}-{first('model')}"
-    own = "dataset" if chosen["experiment"] else "dataset."
-    data = sorted(choices[0] for key, choices in user.items() if key.startswith(own))
+    name = chosen["experiment"] or f"{first_choice('dataset')}-{first_choice('model')}"
+    data_prefix = "dataset" if chosen["experiment"] else "dataset."
+    data = sorted(choices[0] for key, choices in user.items() if key.startswith(data_prefix))
     return Path("multirun", slug(name) + (f"-{digest(data)[:6]}" if data else ""))
 
 
 def _add_fits(plan: Plan, composer: Composer, fits: list[list[str]]) -> None:
+    """Add each list of overrides to the plan as a fit, and record those that cannot run."""
     common = set.intersection(*map(set, fits)) if len(fits) > 1 else set()
     for overrides in fits:
         title = " ".join(override for override in overrides if override not in common)
+        title = title or "the defaults"
         checkpoint = tuple(
-            sorted(o for o in overrides if o.lstrip("+").startswith(_CHECKPOINT_KEYS))
+            override
+            for override in sorted(overrides)
+            if override.lstrip("+").startswith(_CHECKPOINT_KEYS)
         )
         try:
             config = composer.plain("config", overrides)
             if config["figures"] is None:
                 config["figures"] = False  # `evaluate` draws them for the fits that matter
-            plan.add_fit(title or "the defaults", config, checkpoint)
+            plan.add_fit(title, config, checkpoint)
         except ProbesError as error:
-            plan.failures[title or "the defaults"] = str(error)
+            plan.failures[title] = str(error)
     plan.require_some_fit()
     for title, problem in plan.failures.items():
         log.warning("%s cannot run: %s", title, problem)
@@ -127,7 +145,11 @@ def _add_fits(plan: Plan, composer: Composer, fits: list[list[str]]) -> None:
 def _add_evaluations(
     plan: Plan, composer: Composer, settings: SweepSettings, asked: list[str]
 ) -> None:
-    """`analysis=NAME` in `asked` adds one, and `analysis.KEY` goes to each that has that key."""
+    """Add the preset's evaluations to the fits that they match, and those in `asked`.
+
+    In `asked`, `analysis=NAME` adds an evaluation, and `analysis.KEY=VALUE` applies to every
+    analysis that has that key.
+    """
     with explained():
         given = grids.axes(asked)
     added = [FollowUp.model_validate(choice) for choice in given.pop("analysis", ())]
@@ -136,14 +158,22 @@ def _add_evaluations(
         with explained():
             wanted = grids.conditions(follow_up.of).items()
             variants = grids.combinations(grids.axes(grids.words(follow_up.overrides)))
-        fits = [p for p in plan.fits.values() if all(matches(p.settings, *pair) for pair in wanted)]
+        fits = [
+            planned
+            for planned in plan.fits.values()
+            if all(matches(planned.settings, key, values) for key, values in wanted)
+        ]
         if not fits:
             log.warning("No fit has %s, so %s is not run.", follow_up.of, follow_up.overrides)
         for variant in variants:
             keys = composer.plain("evaluate", ["run=unused", *variant]).get("analysis") or ()
-            own = {k: v for k, v in given.items() if k.removeprefix("analysis.") in keys}
-            unused -= own.keys()
-            for overrides in grids.combinations(grids.axes(variant) | own):
+            applicable = {
+                key: choices
+                for key, choices in given.items()
+                if key.removeprefix("analysis.") in keys
+            }
+            unused -= applicable.keys()
+            for overrides in grids.combinations(grids.axes(variant) | applicable):
                 changes = composer.plain("evaluate", ["run=unused", *overrides])
                 changes.pop("run")
                 for planned in fits:
@@ -155,21 +185,30 @@ def _add_evaluations(
 
 
 class Launcher(Protocol):
+    """What `run_plan` needs of whatever runs the jobs."""
+
     # True if workers split this machine's cores, so that extraction is quicker before they start.
     shares_cores: bool
     in_process: bool
 
     def launch(self, jobs: Sequence[Job]) -> list[str | None]:
-        """What went wrong in each job, or None."""
+        """Run the jobs, and return each one's error message, or None if it succeeded."""
 
 
 def run_plan(plan: Plan, launcher: Launcher, max_stored_checkpoints: int) -> None:
-    """Failures are added to `plan.failures`."""
+    """Run the plan's unfinished fits and evaluations, and add errors to `plan.failures`.
+
+    The work goes in stages of at most `max_stored_checkpoints` models. If there is more than one
+    stage, each removes the activations and the weights that it stored.
+    """
     fits = list(plan.fits.values())
     finished = {planned.job.folder for planned in fits if planned.job.is_finished()}
     log.info(
         "%d fits in %s: %d finished earlier and skipped, %d to do.",
-        *(len(fits), plan.folder, len(finished), len(fits) - len(finished)),
+        len(fits),
+        plan.folder,
+        len(finished),
+        len(fits) - len(finished),
     )
     progress = Progress(len(fits), len(finished), "fits")
     checkpoints = list(dict.fromkeys(planned.checkpoint for planned in fits))
@@ -177,9 +216,8 @@ def run_plan(plan: Plan, launcher: Launcher, max_stored_checkpoints: int) -> Non
     if temporary:
         log.info("To bound disk use, each checkpoint's activations are removed after its fits.")
     for start in range(0, len(checkpoints), max_stored_checkpoints):
-        stage = [
-            p for p in fits if p.checkpoint in checkpoints[start : start + max_stored_checkpoints]
-        ]
+        stage_checkpoints = checkpoints[start : start + max_stored_checkpoints]
+        stage = [planned for planned in fits if planned.checkpoint in stage_checkpoints]
         waiting = [planned for planned in stage if planned.job.folder not in finished]
         with _removing_new_files(plan, waiting if temporary else []):
             share_work(waiting)
@@ -188,13 +226,16 @@ def run_plan(plan: Plan, launcher: Launcher, max_stored_checkpoints: int) -> Non
             if launcher.shares_cores:
                 _extract_here(plan, waiting)
             _launch(plan, launcher, [planned.job for planned in waiting], progress)
-            ready = [
-                job for p in stage if p.job.title not in plan.failures for job in p.evaluations
-            ]
-            todo = [job for job in ready if not job.is_finished()]
-            _launch(
-                plan, launcher, todo, Progress(len(ready), len(ready) - len(todo), "evaluations")
-            )
+            _run_evaluations(plan, launcher, stage)
+
+
+def _run_evaluations(plan: Plan, launcher: Launcher, fits: list[Planned]) -> None:
+    """Run the unfinished evaluations of those fits that did not fail."""
+    fitted = [planned for planned in fits if planned.job.title not in plan.failures]
+    jobs = [job for planned in fitted for job in planned.evaluations]
+    waiting = [job for job in jobs if not job.is_finished()]
+    progress = Progress(len(jobs), len(jobs) - len(waiting), "evaluations")
+    _launch(plan, launcher, waiting, progress)
 
 
 def _launch(plan: Plan, launcher: Launcher, jobs: Sequence[Job], progress: Progress) -> None:
@@ -206,9 +247,10 @@ def _launch(plan: Plan, launcher: Launcher, jobs: Sequence[Job], progress: Progr
 
 
 def _extract_here(plan: Plan, waiting: list[Planned]) -> None:
+    """Extract the missing activations in this process, which can still use all the cores."""
     for planned in waiting:
         if not all(entry.exists() for entry in planned.entries):
-            with contextlib.suppress(ProbesError):  # the job meets it again, and reports it
+            with contextlib.suppress(ProbesError):  # the job will report the same error
                 setup = planned.job.setup(plan.name)
                 announce_hardware(setup)
                 setup.vectors(list(setup.corpus.splits.values()))
@@ -217,10 +259,13 @@ def _extract_here(plan: Plan, waiting: list[Planned]) -> None:
 @contextlib.contextmanager
 def _removing_new_files(plan: Plan, fits: list[Planned]) -> Iterator[None]:
     """Afterwards, remove the activations and hub weights that were not there before."""
-    one_each = {planned.checkpoint: planned for planned in fits if planned.layers}
-    encoders = (p.job.setup(plan.name, device="cpu").unchecked for p in one_each.values())
-    checkpoints: list[Checkpoint] = [c for e in encoders if (c := getattr(e, "checkpoint", None))]
-    downloads = [checkpoint for checkpoint in checkpoints if not checkpoint.has_weights()]
+    by_checkpoint = {planned.checkpoint: planned for planned in fits if planned.layers}
+    downloads: list[Checkpoint] = []
+    for planned in by_checkpoint.values():
+        encoder = planned.job.setup(plan.name, device="cpu").unchecked
+        checkpoint = getattr(encoder, "checkpoint", None)
+        if checkpoint and not checkpoint.has_weights():
+            downloads.append(checkpoint)
     entries = {entry for planned in fits for entry in planned.entries if not entry.exists()}
     try:
         yield
