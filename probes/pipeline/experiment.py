@@ -20,6 +20,8 @@ from probes.training.recipe import Recipe
 
 
 class Experiment(Settings):
+    """All the settings of one fit: a part from each config group, and the top-level keys."""
+
     model: SerializeAsAny[Model]
     probe: SerializeAsAny[Method]
     dataset: SerializeAsAny[Dataset]
@@ -58,12 +60,12 @@ class Experiment(Settings):
         return cls.parse({**config, **parts})
 
     def scorer(self, probe: Probe, punctuation: str) -> Scorer:
+        """Make the scorer that suits this experiment's probe, target and decoder."""
         return find("scorer", self.probe.scorer(self.target))(probe, punctuation, self.decoder)
 
     def names(self) -> dict[str, Any]:
-        """The flat keys by which tables and W&B know a run."""
+        """The labels and values that identify a run in tables and in W&B."""
         parts = ("model", "probe", "dataset", "target", "control", "recipe")
-        plain = ("layer", "rank", "seed", "decoder")
-        return {key: getattr(self, key).label for key in parts} | {
-            key: getattr(self, key) for key in plain
-        }
+        labels = {key: getattr(self, key).label for key in parts}
+        values = {key: getattr(self, key) for key in ("layer", "rank", "seed", "decoder")}
+        return labels | values

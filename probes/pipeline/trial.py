@@ -1,4 +1,4 @@
-"""A tiny fit whose answer is known, by which a device is checked. It needs no model."""
+"""A tiny fit with a known answer, to check that a device works. It needs no model."""
 
 from typing import NamedTuple
 
@@ -21,12 +21,16 @@ WORDS, WIDTH = 16, 32
 
 
 class Trial(NamedTuple):
+    """The dev scores of a trial fit."""
+
     uuas: float
     loss: float
 
 
 def trial_fit(hardware: Hardware) -> Trial:
-    train, dev = _planted(300, 0), _planted(100, 1)
+    """Fit a distance probe to vectors with a planted tree, and score it."""
+    train = _planted(300, seed=0)
+    dev = _planted(100, seed=1)
     probe = Distance(depth=False).build(Blueprint(WIDTH, WORDS, DependencyTarget()))
     recipe = Recipe(optimizer="muon", epochs=1, min_steps=120, warmup_steps=0, batch_words=256)
     fit(probe, train, dev, recipe, hardware, seed=0)
@@ -35,11 +39,16 @@ def trial_fit(hardware: Hardware) -> Trial:
 
 
 def _planted(count: int, seed: int) -> SentenceExamples:
-    """Each word is its head's point plus an axis of its own, with noise, and rotated."""
+    """Sentences whose vectors hold their trees exactly, up to noise and a rotation.
+
+    Each word's point is its head's point plus a unit step along an axis of its own.
+    """
     items = [item for item in sentences(count, seed) if len(item) <= WORDS]
-    gold, points = list(map(DependencyTarget().gold, items)), []
-    for each in gold:
-        above = each["distances"] == each["depths"][:, None] - each["depths"]
+    gold = list(map(DependencyTarget().gold, items))
+    points = []
+    for tree in gold:
+        # above[i, j] is true if word j is word i or one of its ancestors.
+        above = tree["distances"] == tree["depths"][:, None] - tree["depths"]
         points.append(np.pad(above, ((0, 0), (0, WIDTH - len(above)))))
     exact = np.concatenate(points)
     noisy = exact + np.random.default_rng(seed).normal(0, 0.03, exact.shape)
