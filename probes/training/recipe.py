@@ -8,7 +8,10 @@ from probes.data.examples import Batching
 
 
 class Recipe(Settings):
-    """The defaults are the fast recipe's, where neither the probe nor the target has its own."""
+    """The `recipe` settings: the optimiser, its schedule, the batches and the input scaling.
+
+    The defaults are those of `recipe=fast`, and apply unless the probe or the target has its own.
+    """
 
     label: str = "fast"
     # "linear" warms up and then decays to zero; "plateau" follows the dev loss and keeps the best.
@@ -28,30 +31,43 @@ class Recipe(Settings):
 
     @classmethod
     def settle(cls, given: dict[str, Any], *suggestions: dict[str, Any]) -> Self:
-        """Fill null settings from the suggestions; an earlier one wins over a later."""
-        chosen = {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
-        idle = {"batch_words": "batch_sentences"} if "batch_sentences" in chosen else {}
+        """Build a recipe, filling null settings from the suggestions; an earlier one wins.
+
+        Raises if the user set a key that another of their settings would make ineffective.
+        """
+        chosen = {
+            key: value
+            for key, value in given.items()
+            if value is not None or key not in cls.model_fields
+        }
+        unused = {}  # a key that has no effect -> the key that is the reason
+        if "batch_sentences" in chosen:
+            unused["batch_words"] = "batch_sentences"
         if chosen.get("schedule") == "plateau":
-            idle["warmup_steps"] = "schedule"
+            unused["warmup_steps"] = "schedule"
         elif "patience" in chosen:
             chosen["stop_early"] = True
-        for key, other in idle.items():
+        for key, other in unused.items():
             if chosen.get(key):
                 raise ProbesError(
                     f"recipe.{key} does nothing with recipe.{other}={chosen[other]}. Drop one."
                 )
         for suggestion in suggestions:
-            chosen = {k: v for k, v in suggestion.items() if k not in idle} | chosen
+            usable = {key: value for key, value in suggestion.items() if key not in unused}
+            chosen = usable | chosen
         return cls.parse(chosen, "recipe.")
 
     @property
     def follows_dev(self) -> bool:
+        """Whether the dev loss is measured after each epoch, to decide when to stop."""
         return self.schedule == "plateau" or self.stop_early
 
     @property
     def batching(self) -> Batching:
+        """The size of training batches, in words or in sentences."""
         return Batching(self.batch_words, self.batch_sentences)
 
     def total_steps(self, steps_per_epoch: int) -> int:
+        """The steps in `epochs` epochs, raised to `min_steps` and then cut to `max_steps`."""
         steps = max(self.epochs * steps_per_epoch, self.min_steps)
         return min(steps, self.max_steps or steps)
