@@ -29,6 +29,7 @@ START = "<s>"
 
 
 def train_tokenizer(texts: Sequence[str]) -> Any:
+    """Train a byte-level BPE tokenizer on the texts."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
     tokenizer.decoder = decoders.ByteLevel()
@@ -43,7 +44,7 @@ def train_tokenizer(texts: Sequence[str]) -> Any:
 
 
 def batches(sentences: list[list[int]], start: int) -> Iterator[torch.Tensor]:
-    """Shuffled sentences end to end, each after a start token, for ever; (ROWS, CONTEXT)."""
+    """Yield endless batches (ROWS, CONTEXT) of shuffled sentences, each after a start token."""
     random = np.random.default_rng(0)
     order = (i for _ in itertools.count() for i in random.permutation(len(sentences)))
     tokens = (token for i in order for token in (start, *sentences[i]))
@@ -52,9 +53,10 @@ def batches(sentences: list[list[int]], start: int) -> Iterator[torch.Tensor]:
 
 
 def train_model(texts: Sequence[str], folder: Path) -> float:
-    """Save a checkpoint at each of `SAVED_STEPS`. Returns the words read in a step."""
+    """Train a small GPT-2, and save it at each of `SAVED_STEPS`. Returns the words per step."""
     tokenizer = train_tokenizer(texts)
-    encoded, start = tokenizer(list(texts))["input_ids"], tokenizer.bos_token_id
+    encoded = tokenizer(list(texts))["input_ids"]
+    start = tokenizer.bos_token_id
     torch.manual_seed(0)
     sizes = {"n_embd": WIDTH, "n_layer": LAYERS, "n_head": 4, "n_positions": CONTEXT}
     dropout = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)
@@ -81,12 +83,15 @@ def train_model(texts: Sequence[str], folder: Path) -> float:
 
 
 def main() -> None:
+    """Train the model unless OUT already has it, and then probe its checkpoints."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     out = parser.parse_args().out
-    checkpoints, axis = out / "checkpoints", out / "runs" / "emergence.yaml"
+    checkpoints = out / "checkpoints"
+    axis = out / "runs" / "emergence.yaml"
     if not axis.exists():
-        words = train_model([" ".join(each.words) for each in load_ewt()["train"]], checkpoints)
+        texts = [" ".join(sentence.words) for sentence in load_ewt()["train"]]
+        words = train_model(texts, checkpoints)
         axis.parent.mkdir(parents=True, exist_ok=True)
         axis.write_text(f"unit: words\nper_step: {words:.0f}\n")
     model = ["model=hf", f"model.name={checkpoints}", f"layer=range(1,{LAYERS + 1})", "rank=32"]

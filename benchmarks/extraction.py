@@ -24,34 +24,42 @@ SENTENCES, LAYER = 600, 7
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
+    """The CPU time that this process spends on `work`."""
     started = time.process_time()
     work()
     return time.process_time() - started
 
 
 def subsets(encoder: Encoder, split: Split) -> None:
+    """Print the time and disk that one store saves when nested subsets of a split are read."""
+
     def fetch(folder: Path, limit: int) -> float:
-        some = [Split(split.name, split.sentences[:limit])]
-        return cpu_seconds(lambda: ActivationStore(folder).fetch(encoder, some, [LAYER]))
+        subset = [Split(split.name, split.sentences[:limit])]
+        return cpu_seconds(lambda: ActivationStore(folder).fetch(encoder, subset, [LAYER]))
 
     def megabytes(*folders: Path) -> float:
         return sum(entry.size for folder in folders for entry in list_entries(folder)) / 1e6
 
     limits = (SENTENCES // 4, SENTENCES // 2, SENTENCES)
     with tempfile.TemporaryDirectory() as name:
-        shared, own = Path(name, "shared"), [Path(name, str(limit)) for limit in limits]
-        apart = list(map(fetch, own, limits))
+        shared = Path(name, "shared")
+        separate = [Path(name, str(limit)) for limit in limits]
+        apart = list(map(fetch, separate, limits))
         together = sum(fetch(shared, limit) for limit in limits)
         print(f"{limits[1]} sentences: {apart[1]:.2f} CPU s; of {limits[2]} stored: ", end="")
-        print(f"{fetch(own[2], limits[1]):.3f}")
-        print(f"limits {limits} apart: {sum(apart):.1f} CPU s, {megabytes(*own):.1f} MB; ", end="")
+        print(f"{fetch(separate[2], limits[1]):.3f}")
+        print(
+            f"limits {limits} apart: {sum(apart):.1f} CPU s, {megabytes(*separate):.1f} MB; ",
+            end="",
+        )
         print(f"in one store: {together:.1f} CPU s, {megabytes(shared):.1f} MB")
 
 
 def checksums(words: int = 256_000, width: int = 4096) -> None:
-    """An entry as large as one layer of Mistral-7B on EWT."""
+    """Time the first and a later opening of an entry as large as a layer of Mistral-7B on EWT."""
     with tempfile.TemporaryDirectory() as name:
-        place, lengths = Path(name, "entry"), np.full(words // 1000, 1000)
+        place = Path(name, "entry")
+        lengths = np.full(words // 1000, 1000)
         writer = EntryWriter(place, lengths, lengths > 0)
         rows, scales = np.ones((1000, width), "f2"), np.ones(1000, "f4")
         for index in range(len(lengths)):
@@ -59,15 +67,18 @@ def checksums(words: int = 256_000, width: int = 4096) -> None:
         writer.finish({"counts": {}})
         time.sleep(SETTLED_SECONDS)
         checksum = Workspace.at(cache_dir=name).checksum
-        first, later = (cpu_seconds(lambda: open_entry(place, checksum)) for _ in range(2))
+        first = cpu_seconds(lambda: open_entry(place, checksum))
+        later = cpu_seconds(lambda: open_entry(place, checksum))
     print(f"opening {2 * words * width / 1e9:.1f} GB: {first:.2f} CPU s, and then {later:.3f}")
 
 
 def main() -> None:
+    """Time extraction against the baseline, and then the store."""
     setup = training("device=cpu").setup
     split = Split("dev", setup.corpus.splits["dev"].sentences[:SENTENCES])
     name = setup.encoder.name
-    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModel.from_pretrained(name)
 
     @torch.no_grad()
     def plain() -> None:
@@ -82,7 +93,10 @@ def main() -> None:
             store = ActivationStore(Path(folder))
             return seconds(lambda: store.fetch(setup.encoder, [split], layers))
 
-    baseline, one, last, every = seconds(plain), ours([LAYER]), ours([12]), ours(list(range(13)))
+    baseline = seconds(plain)
+    one = ours([LAYER])
+    last = ours([12])
+    every = ours(list(range(13)))
     print(f"{split.words:,} words, {torch.get_num_threads()} threads, {setup.hardware.precision}")
     print(f"one at a time: {baseline:.1f} s; ours: {one:.1f} s; {baseline / one:.1f}x faster")
     print(f"layer 12: {last:.1f} s; all 13 layers: {every:.1f} s; {every / last:.2f}x")

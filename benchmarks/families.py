@@ -28,6 +28,7 @@ MEMORY_BYTES, SECONDS = 4 * 2**30, 40
 
 
 def outcome(family: str, folder: Path) -> tuple[str, str]:
+    """Build and check one family. Returns a verdict, and the error's message if there was one."""
     try:
         if not (folder / "tokenizer.json").exists():
             save_family(folder, family)
@@ -43,24 +44,29 @@ def outcome(family: str, folder: Path) -> tuple[str, str]:
 
 
 def guarded(family: str, folder: Path, results: Any) -> None:
+    """Put the family's `outcome` in the queue, from a child process with limited memory."""
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     results.put(outcome(family, folder))
 
 
 def main() -> None:
+    """Check each family, print the verdicts, and fail if any family gave wrong vectors."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("families", nargs="*")
     arguments = parser.parse_args()
     listed = {
-        f for name in LISTS for f in getattr(modeling_auto, f"MODEL_FOR_{name}_MAPPING_NAMES")
+        family
+        for name in LISTS
+        for family in getattr(modeling_auto, f"MODEL_FOR_{name}_MAPPING_NAMES")
     }
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
     outcome("llama", arguments.out / "llama")  # so that the children inherit the slow imports
-    forks, totals = multiprocessing.get_context("fork"), Counter[str]()
+    forks = multiprocessing.get_context("fork")
+    totals = Counter[str]()
     for family in arguments.families or sorted(listed):
         results = forks.SimpleQueue()
         child = forks.Process(target=guarded, args=(family, arguments.out / family, results))

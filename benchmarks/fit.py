@@ -22,7 +22,7 @@ Item = tuple[Tensor, Tensor]  # a sentence's vectors and gold distances
 
 
 def bare_projection(vectors: Tensor, rank: int) -> float:
-    """One epoch of the forward product and its gradient, in the best of two batch sizes."""
+    """The least time for one epoch of the projection and its gradient, over two batch sizes."""
     weight = torch.randn(rank, vectors.shape[1], dtype=vectors.dtype)
 
     def epoch(words: int) -> None:
@@ -33,6 +33,7 @@ def bare_projection(vectors: Tensor, rank: int) -> float:
 
 
 def plain_loss(weight: Tensor, items: Sequence[Item]) -> Tensor:
+    """The mean distance loss of a batch, by way of an n x n x rank tensor of differences."""
     points = pad_sequence([vectors for vectors, _ in items], batch_first=True) @ weight.T
     predicted = (points[:, :, None] - points[:, None]).square().sum(-1)
     gold, scale = torch.zeros_like(predicted), torch.zeros_like(predicted)
@@ -43,9 +44,12 @@ def plain_loss(weight: Tensor, items: Sequence[Item]) -> Tensor:
 
 
 def plain_fit(weight: Tensor, train: list[Item], dev: list[Item]) -> None:
+    """Train by Hewitt and Manning's recipe, and copy the best matrix into `weight`."""
     torch.manual_seed(0)
     trained = torch.empty_like(weight).uniform_(-0.05, 0.05).requires_grad_()
-    optimizer, best, stale = torch.optim.Adam([trained], 1e-3), math.inf, 0
+    optimizer = torch.optim.Adam([trained], 1e-3)
+    best = math.inf
+    stale = 0  # epochs since the best one
     for _ in range(30):
         for chosen in torch.randperm(len(train)).split(20):
             optimizer.zero_grad()
@@ -64,11 +68,17 @@ def plain_fit(weight: Tensor, train: list[Item], dev: list[Item]) -> None:
 
 
 def items(examples: Examples) -> list[Item]:
+    """Each sentence's vectors and gold distances."""
     batches = examples.scoring_batches()
-    return [pair for b in batches for pair in zip(b.vectors, b.gold["distances"], strict=True)]
+    return [
+        pair
+        for batch in batches
+        for pair in zip(batch.vectors, batch.gold["distances"], strict=True)
+    ]
 
 
 def main() -> None:
+    """Time three of our fits, the bare projection and, unless it is skipped, the baseline."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--skip-baseline", action="store_true")
     options, overrides = parser.parse_known_args()
@@ -87,7 +97,8 @@ def main() -> None:
         bare = bare_projection(vectors.to(dtype), fit.experiment.rank)
         print(f"bare projection in {dtype}: {bare:.2f} s; the fit takes {ours / bare:.1f}x that")
     if not options.skip_baseline:
-        data, weight = (items(train), items(dev)), fit.probe.projections()[0].weight
+        data = items(train), items(dev)
+        weight = fit.probe.projections()[0].weight
         plain = seconds(lambda: plain_fit(weight, *data))
         uuas = fit.scorer.score(dev).tally("uuas").value() or 0
         print(f"plain baseline: {plain:.0f} s, dev UUAS {100 * uuas:.2f}; {plain / ours:.0f}x ours")

@@ -26,6 +26,7 @@ MOST_FIT_RATIO = 2
 
 
 def seconds(work: Callable[[], object]) -> float:
+    """The CPU time that this process spends on `work`."""
     started = time.process_time()
     work()
     return time.process_time() - started
@@ -36,21 +37,25 @@ def fitted(overrides: list[str], memo: Memo) -> tuple[Probe, Examples, float]:
     with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
         config = plain_config(hydra.compose("config", overrides), overrides)
     setup = Setup(Experiment.from_config(config), training=True, memo=memo)
-    probe, splits, settings = setup.new_probe(), setup.corpus.splits, setup.experiment
+    probe = setup.new_probe()
+    splits = setup.corpus.splits
+    settings = setup.experiment
     train, dev = setup.examples([splits["train"], splits["dev"]], probe.blueprint.labels)
     work = partial(fit, probe, train, dev, settings.recipe, setup.hardware, settings.seed)
     return probe, dev, seconds(work)
 
 
 def decoding_seconds(probe: Probe, dev: Examples, decoder: str) -> float:
-    """From the stored vectors to trees."""
+    """The CPU time from the stored vectors to decoded trees."""
     scorer = ConstituencyScorer(probe, "ptb", decoder)
     return seconds(lambda: [scorer.trees(outputs) for _, outputs in scorer.predictions(dev)])
 
 
 def main(arguments: list[str]) -> int:
-    memo, shared = Memo(), ["dataset=gum", "target=constituency", *arguments]
-    fitted([*shared, "probe=euclidean", "recipe.max_steps=5"], memo)  # pays for first use
+    """Time each geometry's fit and each decoder. Returns 1 if a target is missed."""
+    memo = Memo()
+    shared = ["dataset=gum", "target=constituency", *arguments]
+    fitted([*shared, "probe=euclidean", "recipe.max_steps=5"], memo)  # warm-up, not timed
     fits = {name: fitted([*shared, f"probe={name}"], memo) for name in GEOMETRIES}
     ratios = {name: spent / fits["euclidean"][2] for name, (_, _, spent) in fits.items()}
     for name, ratio in ratios.items():

@@ -26,6 +26,7 @@ TINY = {
 
 
 def main() -> None:
+    """Write the random model, run the sweep, and print its time and memory."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="2 narrow blocks, and 40 sentences")
     parser.add_argument("--folder", default=tempfile.gettempdir(), help="for temporary files")
@@ -34,7 +35,8 @@ def main() -> None:
     options = parser.parse_args()
     if not (options.tiny or torch.cuda.is_available()):
         raise SystemExit("This benchmark needs a CUDA device. Add --tiny to try it on the CPU.")
-    full, free = not (options.tiny or options.overrides), shutil.disk_usage(options.folder).free
+    full = not (options.tiny or options.overrides)
+    free = shutil.disk_usage(options.folder).free
     if full and free < DISK_BYTES:
         raise SystemExit(
             f"{options.folder} has {readable_size(free)} free, of the {readable_size(DISK_BYTES)} "
@@ -51,14 +53,16 @@ def main() -> None:
         run = measure_train(folder / "runs", *curve, *local, *small, *options.overrides)
     if len(run.results) != blocks + 1:
         raise SystemExit(f"There are {len(run.results)} fits, for {blocks + 1} layers.")
-    config, counts = run.results[0]["config"], run.results[0]["counts"]
-    device = (
-        torch.cuda.get_device_name(config["device"])
-        if "cuda" in config["device"]
-        else config["device"]
-    )
+    config = run.results[0]["config"]
+    counts = run.results[0]["counts"]
+    device = config["device"]
+    if "cuda" in device:
+        device = torch.cuda.get_device_name(device)
     words = sum(counts[f"{split}/words"] for split in ("train", "dev", "test"))
-    parts = {k: sum(r["seconds"][k] for r in run.results) for k in ("extract", "fit", "evaluate")}
+    parts = {
+        stage: sum(results["seconds"][stage] for results in run.results)
+        for stage in ("extract", "fit", "evaluate")
+    }
     parts["other"] = run.seconds - sum(parts.values())
     print(f"{blocks + 1} layers of {words:,} words on {device} in {config['precision']}")
     print(

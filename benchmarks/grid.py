@@ -14,6 +14,7 @@ GRID = ["probe=distance", "layer=7", "rank=8,32,64,128", "seed=0,1,2"]
 
 
 def main() -> None:
+    """Run the grid twice, and print the difference in time."""
     training("layer=7").examples()  # fills the store
     checkout = os.path.abspath(sys.argv[1] if sys.argv[1:] else ".")
     os.environ["PYTHONPATH"] = checkout

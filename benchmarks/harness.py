@@ -17,18 +17,22 @@ from probes.pipeline.train import Training
 
 
 def training(*overrides: str) -> Training:
+    """Compose the overrides into a fit, with W&B and figures off. Nothing is run yet."""
     with composing() as composer:
         config = composer.plain("config", ["wandb.mode=disabled", "figures=false", *overrides])
     return Training.of(config)
 
 
 def seconds(work: Callable[[], object]) -> float:
+    """The wall-clock time that `work` takes."""
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
 class Spent(NamedTuple):
+    """Wall-clock and CPU time, in seconds."""
+
     wall: float
     cpu: float
 
@@ -48,6 +52,8 @@ def spent(command: list[str]) -> Spent:
 
 @dataclass(frozen=True)
 class Measured:
+    """The time and peak memory of a command, with the results.json of each run that it wrote."""
+
     seconds: float
     peak_bytes: int
     peak_private_bytes: int  # without pages that are backed by files
@@ -58,7 +64,9 @@ def measure_train(folder: Path, *arguments: str) -> Measured:
     """Run `probes train` in a process of its own, as a user would, with W&B offline."""
     place = f"hydra.{'sweep' if '-m' in arguments else 'run'}.dir={folder}"
     command = [sys.executable, "-m", "probes", "train", *arguments, "wandb.mode=offline", place]
-    started, peak, private = time.perf_counter(), 0, 0
+    started = time.perf_counter()
+    peak = 0
+    private = 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             memory = process.memory_info()

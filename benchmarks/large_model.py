@@ -21,7 +21,7 @@ TOKENIZER = "google-t5/t5-small"  # SentencePiece, 32,100 tokens
 def save_random_mistral(
     folder: Path, blocks: int = BLOCKS, tokenizer_name: str = TOKENIZER, **sizes: int
 ) -> None:
-    """One shard for each matrix, so that the whole model is never in memory."""
+    """Save a Mistral with random weights, one shard a matrix, so that it is never all in memory."""
     tokenizer = AutoTokenizer.from_pretrained(tokenizer_name)
     tokenizer.save_pretrained(folder)
     sizes |= {"num_hidden_layers": blocks, "vocab_size": len(tokenizer)}
@@ -31,16 +31,21 @@ def save_random_mistral(
         shapes = {name: p.shape for name, p in AutoModel.from_config(config).named_parameters()}
     torch.manual_seed(0)
     noise = torch.randn(max(shape.numel() for shape in shapes.values()) + len(shapes)) * 0.02
-    noise, index = noise.bfloat16(), {}
+    noise = noise.bfloat16()
+    index = {}
     for number, (name, shape) in enumerate(shapes.items()):
         values = noise[number : number + shape.numel()].view(shape)
-        index[f"model.{name}"] = shard = f"part-{number}.safetensors"
-        save_file({f"model.{name}": values + 1 if len(shape) == 1 else values}, folder / shard)
+        if len(shape) == 1:  # a norm's gains lie around 1
+            values = values + 1
+        shard = f"part-{number}.safetensors"
+        index[f"model.{name}"] = shard
+        save_file({f"model.{name}": values}, folder / shard)
     listing = {"metadata": {}, "weight_map": index}
     (folder / "model.safetensors.index.json").write_text(json.dumps(listing))
 
 
 def main() -> None:
+    """Write the random model, train one probe on it, and print the time and memory."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         save_random_mistral(folder / "model")

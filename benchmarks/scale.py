@@ -11,8 +11,10 @@ from probes.core.files import readable_size
 
 
 def run(copies: int) -> Measured:
+    """Train a polar probe on this many copies of EWT."""
     with tempfile.TemporaryDirectory() as name:
-        folder, files = Path(name), []
+        folder = Path(name)
+        files = []
         for split, found in training().setup.corpus.splits.items():
             (folder / split).write_bytes(Path(found.sentences[0].source).read_bytes() * copies)
             files.append(f"dataset.{split}={folder / split}")
@@ -21,11 +23,14 @@ def run(copies: int) -> Measured:
 
 
 def main() -> None:
+    """Print how time and memory grow with ten times the data."""
     once, tenfold = run(1), run(10)
-    for name, each in (("EWT", once), ("ten times EWT", tenfold)):
-        parts = ", ".join(f"{key} {value:.0f}" for key, value in each.results[0]["seconds"].items())
-        memory = readable_size(each.peak_private_bytes)
-        print(f"{name}: {each.seconds:.0f} s ({parts}); {memory} not backed by files")
+    for name, measured in (("EWT", once), ("ten times EWT", tenfold)):
+        parts = ", ".join(
+            f"{key} {value:.0f}" for key, value in measured.results[0]["seconds"].items()
+        )
+        memory = readable_size(measured.peak_private_bytes)
+        print(f"{name}: {measured.seconds:.0f} s ({parts}); {memory} not backed by files")
     print(f"time grows {tenfold.seconds / once.seconds:.1f}x")
 
 

@@ -27,7 +27,9 @@ LIMIT = 1.2
 
 
 def main() -> None:
-    workspace, hardware = Workspace.at(), Hardware.choose("cpu")
+    """Time both sides on a few LibriSpeech clips, and print their ratio."""
+    workspace = Workspace.at()
+    hardware = Hardware.choose("cpu")
     corpus = LibriSpeech().load(Request(workspace, "phonemes", training=True))
     recordings = recordings_of(corpus.splits["test"], MODEL, "")
     encoder = SpeechModel(name=MODEL).encoder(workspace, hardware)
@@ -37,19 +39,22 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         store = ActivationStore(Path(folder))
         for turn in range(TURNS):
-            some = recordings[turn * CLIPS_A_TURN : (turn + 1) * CLIPS_A_TURN]
-            clips = [read_samples(Path(r.audio), 0, round(r.clip[1] * 16000), 16000) for r in some]
-            inputs = [normalised(torch.from_numpy(c))[None].to(hardware.dtype) for c in clips]
-            # Kernels are compiled for each length, and whichever side ran first would pay.
+            batch = recordings[turn * CLIPS_A_TURN : (turn + 1) * CLIPS_A_TURN]
+            clips = [
+                read_samples(Path(recording.audio), 0, round(recording.clip[1] * 16000), 16000)
+                for recording in batch
+            ]
+            inputs = [normalised(torch.from_numpy(clip))[None].to(hardware.dtype) for clip in clips]
+            # The first pass is not timed, because it compiles kernels for each new length.
             for timed in (False, True):
                 started = time.perf_counter()
                 with torch.inference_mode():
-                    for each in inputs:
-                        bare(each)
+                    for waveform in inputs:
+                        bare(waveform)
                 bare_seconds += timed * (time.perf_counter() - started)
             encoder.network(layers[-1])  # the store releases it after each fetch
             started = time.perf_counter()
-            store.fetch(encoder, [Split("test", some)], layers)
+            store.fetch(encoder, [Split("test", batch)], layers)
             our_seconds += time.perf_counter() - started
             audio_seconds += sum(map(len, clips)) / 16000
     print(f"{audio_seconds:.0f} s of audio, {MODEL}, {hardware.precision}")

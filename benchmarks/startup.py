@@ -18,6 +18,7 @@ LIGHT = (
 
 
 def main() -> None:
+    """Print the overhead of `train`, and the time of each light command."""
     training("layer=7").examples()  # fills the store
     probes, ratios = [sys.executable, "-m", "probes"], []
     for _ in range(ROUNDS):

@@ -10,16 +10,18 @@ LAYERS = 13
 
 
 def main() -> None:
+    """Fill the store, and then time two single fits, the sweep and a polar run."""
     setup = training().setup
     setup.store.fetch(setup.encoder, list(setup.corpus.splits.values()), range(LAYERS))
     with tempfile.TemporaryDirectory() as folder:
         singles = [
-            measure_train(Path(folder, str(k)), "probe=distance", f"layer={k}") for k in (3, 9)
+            measure_train(Path(folder, str(layer)), "probe=distance", f"layer={layer}")
+            for layer in (3, 9)
         ]
         sweep = measure_train(Path(folder, "all"), "-m", "probe=distance", f"layer=range({LAYERS})")
         polar = measure_train(Path(folder, "polar"), "probe=polar")
     timings = [single.results[0]["seconds"] for single in singles]
-    work = sum(each["fit"] + each["evaluate"] for each in timings) / len(singles)
+    work = sum(timing["fit"] + timing["evaluate"] for timing in timings) / len(singles)
     start_up = sum(single.seconds for single in singles) / len(singles) - work
     print(f"one fit and its evaluation: {work:.1f} s; the rest of that command: {start_up:.1f} s")
     print(f"the sweep and its report: {sweep.seconds:.1f} s")

@@ -45,7 +45,7 @@ _Callback = ctypes.CFUNCTYPE(
 
 
 class Voice:
-    """The library, not the command, because only the library says when each word begins."""
+    """A voice of the espeak-ng library, which unlike the command says when each word begins."""
 
     def __init__(self, name: str = "en-us") -> None:
         found = ctypes.util.find_library("espeak-ng")
@@ -80,19 +80,24 @@ class Voice:
 
 
 def spoken_words(sentence: Sentence) -> list[int]:
-    """Empty unless the sentence is plain words, which the voice says as they are written."""
+    """The indices of the words to speak; none if any is not plain letters.
+
+    A sentence whose number of words is not in `LENGTHS` also gives none.
+    """
     words = [i for i, tag in enumerate(sentence.upos) if tag != "PUNCT"]
     plain = all(sentence.forms[i].isascii() and sentence.forms[i].isalpha() for i in words)
     return words if plain and len(words) in LENGTHS else []
 
 
 def write_corpus(sentences: Sequence[Sentence], folder: Path, count: int, voice: Voice) -> float:
-    """Up to `count` distinct sentences, picked at random. Returns the seconds of speech."""
+    """Speak up to `count` distinct sentences, picked at random. Returns the seconds of speech."""
     folder.mkdir(parents=True, exist_ok=True)
-    usable = list({each.forms: each for each in sentences if spoken_words(each)}.values())
-    written, seconds = 0, 0.0
+    usable = list({item.forms: item for item in sentences if spoken_words(item)}.values())
+    written = 0
+    seconds = 0.0
     for index in np.random.RandomState(0).permutation(len(usable)):
-        sentence, words = usable[index], spoken_words(usable[index])
+        sentence = usable[index]
+        words = spoken_words(sentence)
         samples, marks = voice.say([sentence.forms[i] for i in words])
         if len(marks) != len(words) + 1 or min(np.diff(marks)) <= 0:
             continue  # the voice ran two words together
@@ -102,13 +107,15 @@ def write_corpus(sentences: Sequence[Sentence], folder: Path, count: int, voice:
         soundfile.write(folder / f"{written:04}.flac", samples, voice.rate)
         text = conll.write(sentence, {"speaker_id": "espeak-ng"}, misc)
         (folder / f"{written:04}.conllu").write_text(text, encoding="utf-8")
-        written, seconds = written + 1, seconds + len(samples) / voice.rate
+        written += 1
+        seconds += len(samples) / voice.rate
         if written == count:
             break
     return seconds
 
 
 def load_ewt() -> dict[str, Sequence[Sentence]]:
+    """The sentences of each split of EWT."""
     with composing() as composer:
         config = composer.plain("config", ["dataset=ewt"])
     corpus = Dataset.build_part(config["dataset"]).load(Request(Workspace.at(), "dependency", True))
@@ -116,9 +123,11 @@ def load_ewt() -> dict[str, Sequence[Sentence]]:
 
 
 def main() -> None:
+    """Write the three splits, and print the command that trains on them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    out, voice = parser.parse_args().out, Voice()
+    out = parser.parse_args().out
+    voice = Voice()
     for name, sentences in load_ewt().items():
         seconds = write_corpus(sentences, out / name, SENTENCES[name], voice)
         print(f"{name}: {seconds / 60:.1f} minutes of synthetic speech")

@@ -12,6 +12,7 @@ import probes
 
 
 def use_a_saved_probe(run: str) -> None:
+    """Load a run's probe, parse a sentence, and look at the projection."""
     probe = probes.load(run)
     sentence = "The baker that the pilots trust follows the nurse."
     tree = probe.parse(sentence)
@@ -34,6 +35,7 @@ def planted_sentence(
 
 
 def fit_your_own_arrays() -> None:
+    """Fit a probe to vectors with a planted tree, and check that it finds their subspace."""
     random = np.random.default_rng(0)
     rotation, _ = np.linalg.qr(random.normal(size=(24, 24)))
     vectors, heads = zip(*(planted_sentence(random, rotation) for _ in range(500)), strict=True)

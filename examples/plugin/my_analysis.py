@@ -11,21 +11,26 @@ COLUMNS = {"uuas": "As written", "reversed_uuas": "Words reversed"}
 
 
 class Reversed(Analysis):
+    """The settings and the work of `analysis=reversed`."""
+
     # The report shows these columns. Override `sections` for other tables, or for figures.
     caption = "UUAS when the model reads each sentence backwards."
     columns = COLUMNS
 
     def run(self, evaluation: Evaluation) -> Outcome:
+        """Score each split as it is written, and add its UUAS with the words reversed."""
         scored = evaluation.score()
         for name, split in evaluation.splits.items():
-            (examples,) = evaluation.examples(Split(name, list(map(backwards, split.sentences))))
-            scored[name].metrics["reversed_uuas"] = evaluation.scorer.score(examples).metrics[
-                "uuas"
-            ]
+            sentences = [backwards(sentence) for sentence in split.sentences]
+            [examples] = evaluation.examples(Split(name, sentences))
+            reversed_scores = evaluation.scorer.score(examples)
+            scored[name].metrics["reversed_uuas"] = reversed_scores.metrics["uuas"]
         return Outcome(scored)
 
 
 def backwards(sentence: Sentence) -> Sentence:
-    heads = tuple(head and len(sentence) + 1 - head for head in reversed(sentence.heads))
-    columns = ("forms", "relations", "lemmas", "upos", "xpos", "features")
-    return replace(sentence, heads=heads, **{c: getattr(sentence, c)[::-1] for c in columns})
+    """The sentence with its words in reverse order, and the same tree."""
+    heads = tuple(len(sentence) + 1 - head if head else 0 for head in reversed(sentence.heads))
+    names = ("forms", "relations", "lemmas", "upos", "xpos", "features")
+    columns = {name: getattr(sentence, name)[::-1] for name in names}
+    return replace(sentence, heads=heads, **columns)

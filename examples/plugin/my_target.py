@@ -10,9 +10,14 @@ from probes.scoring.dependency import DependencyScorer
 
 
 class PrepositionHeads(DependencyTarget):
+    """The settings of `target=preposition_heads`."""
+
     def select(self, corpus: Corpus, model: Model, workspace: Workspace) -> Corpus:
-        splits = super().select(corpus, model, workspace).splits.items()
-        changed = {name: Split(name, [promote(s) for s in each.sentences]) for name, each in splits}
+        """Return the corpus with every tree changed by `promote`."""
+        splits = super().select(corpus, model, workspace).splits
+        changed = {}
+        for name, split in splits.items():
+            changed[name] = Split(name, [promote(sentence) for sentence in split.sentences])
         return replace(corpus, splits=changed)
 
 
@@ -21,10 +26,14 @@ class PrepositionScorer(DependencyScorer):
 
 
 def promote(sentence: Sentence) -> Sentence:
-    heads, relations = list(sentence.heads), list(sentence.relations)
+    """Put each preposition in its noun's place in the tree, with the noun as its object."""
+    heads = list(sentence.heads)  # counted from 1; 0 is the root
+    relations = list(sentence.relations)
     for word, relation in enumerate(sentence.types):
         noun = heads[word] - 1
         if relation == "case" and noun >= 0:
-            heads[word], relations[word] = heads[noun], relations[noun]
-            heads[noun], relations[noun] = word + 1, "pobj"
+            heads[word] = heads[noun]
+            relations[word] = relations[noun]
+            heads[noun] = word + 1
+            relations[noun] = "pobj"
     return replace(sentence, heads=tuple(heads), relations=tuple(relations))
