@@ -53,7 +53,8 @@ def fit(
         >>> probe.score(test_vectors, test_heads, test_relations)["uuas"]
     """
     experiment = _experiment(probe, rank, seed, as_settings(settings, {}))
-    method, target = experiment.probe, experiment.target
+    method = experiment.probe
+    target = experiment.target
     if method.scorer(target) != "dependency":
         raise ProbesError(
             f"probes.fit fits dependency trees. For probe={probe} use `probes train`."
@@ -62,35 +63,42 @@ def fit(
         raise ProbesError(f"probe={probe} needs relation labels. Pass them as relations=.")
     if getattr(method, "given", None) is not None:
         raise ProbesError("probes.fit is given one layer. For probe.given use probes.train.")
-    training = Training(ArraySetup(experiment, *annotated(vectors, heads, relations)))
+    split, table = annotated(vectors, heads, relations)
+    training = Training(ArraySetup(experiment, split, table))
     for note in training.setup.notes:
         log.warning("%s", note)
     training.fit(training.examples())
-    return TrainedProbe(training.saved(Seen({})))  # arrays have no words to be known by
+    return TrainedProbe(training.saved(Seen({})))  # arrays have no text to record as seen
 
 
 def _experiment(probe: Any, rank: int, seed: int, settings: dict[str, Any]) -> Experiment:
-    """Recorded as a fit on stored vectors of one layer, which `probes evaluate` can then score."""
+    """The settings of a fit on arrays.
+
+    They are those of a fit on HDF5 vectors of one layer, so that `probes evaluate` can score it.
+    """
     from probes.pipeline.config import as_override, composing
 
     for key in settings:
-        if "".join(key.partition(".")[:2]) not in _SETTINGS:
+        group, dot, _ = key.partition(".")
+        if group + dot not in _SETTINGS:
             raise ProbesError(
                 f"{key} is not a setting of probes.fit. "
                 "Use probe.NAME, recipe.NAME, decoder, precision or device."
             )
-    own = isinstance(probe, str) and "." in probe  # a module, which has no YAML
+    is_plugin = isinstance(probe, str) and "." in probe  # a module, which has no YAML
     chosen: dict[str, Any] = {
         "model": "hdf5",
         "dataset": "conllu",
         "model.label": "arrays",
         "dataset.label": "arrays",
     }
-    chosen |= {"probe.kind" if own else "probe": probe}
+    chosen |= {"probe.kind" if is_plugin else "probe": probe}
     chosen |= {"layer": 0, "rank": rank, "seed": seed, **settings}
     with composing() as composer:
         overrides = [as_override(key, value) for key, value in chosen.items()]
-        return Experiment.from_config(composer.plain("config", ["~probe"] * own + overrides))
+        if is_plugin:
+            overrides.insert(0, "~probe")  # drop the default probe's YAML
+        return Experiment.from_config(composer.plain("config", overrides))
 
 
 def principal_angles(
@@ -112,6 +120,7 @@ def principal_angles(
 
 
 def _matrix(given: Any) -> np.ndarray:
+    """A probe's B, or any array or tensor, as a float64 matrix (rank, width)."""
     given = getattr(given, "B", given)
     try:
         matrix = np.asarray(given.detach().double().cpu() if torch.is_tensor(given) else given)

@@ -1,4 +1,4 @@
-"""Checking what a caller passes in."""
+"""Check and convert the arguments of the public Python functions."""
 
 import functools
 import os
@@ -34,7 +34,11 @@ TUNING_SENTENCES = 2000
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
-    """Show our messages while it runs, whatever torch's mode, and raise only ProbesError."""
+    """Decorate a function of the public API.
+
+    While it runs, our log is shown and gradients are on, whatever inference mode or autocast the
+    caller has set. An OSError is raised as a ProbesError.
+    """
 
     @functools.wraps(function)
     def guarded(*args: P.args, **named: P.kwargs) -> T:
@@ -55,12 +59,14 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def as_path(given: Any, name: str) -> Path:
+    """The argument `name` as an absolute path."""
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
         raise ProbesError(f"{name} is {given!r:.40}, which is not a path. Give text or a Path.")
     return absolute(os.fspath(given))
 
 
 def as_list(given: Any, name: str) -> list[Any]:
+    """The argument `name` as a list. A string, a mapping or a scalar array is refused."""
     if (
         isinstance(given, str | bytes | Mapping)
         or not isinstance(given, Iterable)
@@ -71,16 +77,18 @@ def as_list(given: Any, name: str) -> list[Any]:
 
 
 def as_settings(settings: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge the `settings` argument with keyword arguments. A key may not be in both."""
     given = {} if settings is None else settings
     if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
         raise ProbesError('settings must be a dict with keys such as "dataset.limit".')
-    if both := sorted(given.keys() & keywords.keys()):
+    both = sorted(given.keys() & keywords.keys())
+    if both:
         raise ProbesError(f"{both[0]} is given both as a keyword and in settings. Drop one.")
     return {**keywords, **given}
 
 
 def as_loaded(model: Any, tokenizer: Any) -> Loaded | None:
-    """None for a model that is given by name."""
+    """Wrap a model in memory with its tokenizer. Returns None for a model given by name."""
     if isinstance(model, torch.nn.Module):
         return Loaded.of(model, tokenizer)
     if tokenizer is not None:
@@ -89,7 +97,7 @@ def as_loaded(model: Any, tokenizer: Any) -> Loaded | None:
 
 
 def as_sentence(given: str | Sequence[str], name: str = "The sentence") -> Sentence:
-    """Text is split into words; a list of words is taken as it is."""
+    """Make a `Sentence` from text, which is split into words, or from a list of words."""
     words = split_words(given) if isinstance(given, str) else as_list(given, name)
     if not 0 < len(words) <= MAX_WORDS:
         raise ProbesError(f"{name} has {len(words):,} words. Give from 1 to {MAX_WORDS:,}.")
@@ -124,8 +132,12 @@ def annotated(
     relations: Sequence[Sequence[str]] | None,
     width: int | None = None,
 ) -> tuple[Split, Vectors]:
-    """Words whose relation is "punct" are marked as punctuation."""
-    vectors, heads = as_list(vectors, "vectors"), as_list(heads, "heads")
+    """Check a caller's vectors and trees, and return them as a split and its vectors.
+
+    Words whose relation is "punct" are marked as punctuation.
+    """
+    vectors = as_list(vectors, "vectors")
+    heads = as_list(heads, "heads")
     relations = None if relations is None else as_list(relations, "relations")
     if not vectors:
         raise ProbesError("vectors is empty. Give a list with one (words, width) array a sentence.")
@@ -139,15 +151,17 @@ def annotated(
     for index, given in enumerate(vectors):
         matrices.append(as_matrix(given, f"vectors[{index}]", width))
         size, width = matrices[-1].shape
-        types = (
-            ["_"] * size if relations is None else as_list(relations[index], f"relations[{index}]")
-        )
+        types = ["_"] * size
+        if relations is not None:
+            types = as_list(relations[index], f"relations[{index}]")
         sentences.append(_sentence(index, size, heads[index], types))
     values = np.concatenate(matrices)
-    return Split("arrays", sentences), Vectors([Entry(values, np.ones(len(values), "f4"), {})])
+    scales = np.ones(len(values), "f4")
+    return Split("arrays", sentences), Vectors([Entry(values, scales, {})])
 
 
 def _sentence(index: int, size: int, heads: Any, relations: Sequence[str]) -> Sentence:
+    """Check one sentence's heads and relations, and make a `Sentence` with blank forms."""
     found = as_list(heads.tolist() if torch.is_tensor(heads) else heads, f"heads[{index}]")
     numbers = np.asarray([head if np.ndim(head) == 0 else None for head in found])
     if numbers.shape != (size,) or numbers.dtype.kind not in "iu":
@@ -156,7 +170,8 @@ def _sentence(index: int, size: int, heads: Any, relations: Sequence[str]) -> Se
         )
     if len(relations) != size:
         raise ProbesError(f"relations[{index}] must hold {size} names, one for each row.")
-    if fault := tree_fault(numbers.tolist()):
+    fault = tree_fault(numbers.tolist())
+    if fault:
         raise ProbesError(f"heads[{index}]: {fault[1]} Heads count from 1, as in CoNLL-U.")
     names = tuple(map(str, relations))
     return Sentence(
@@ -174,14 +189,18 @@ class ArraySetup(Setup):
     def __init__(self, experiment: Experiment, split: Split, table: Vectors) -> None:
         super().__init__(experiment, training=True)
         splits = {"train": split, "dev": Split("dev", split.sentences[:TUNING_SENTENCES])}
-        self.table, self.source = table, Corpus(splits, "upos")
+        self.table = table
+        self.source = Corpus(splits, "upos")
         self.encoder = self.unchecked = _Arrays(table.width)
 
     def vectors(self, splits: Sequence[Split]) -> list[Vectors]:
+        """The caller's vectors for every split, since dev is the start of train."""
         return [self.table for _ in splits]
 
 
 class _Arrays(Encoder):
+    """Takes the place of the encoder for a caller's vectors. It knows only their width."""
+
     name = "arrays"
 
     def __init__(self, width: int) -> None:

@@ -22,16 +22,17 @@ Names = str | Sequence[str] | None
 
 
 class Report:
-    """Made by `probes.make_report`. A notebook shows it as the page does.
+    """The tables and figures from `probes.make_report`. A notebook shows the whole page.
 
-    Figures and tables go by the names of their files, such as "layer_curves" and "table".
+    Figures and tables are keyed by their file names, such as "layer_curves" and "table".
 
     Attributes:
         warnings: What could make a comparison wrong, and what was left out.
     """
 
     def __init__(self, report: blocks.Report) -> None:
-        self._report, self.warnings = report, report.warnings
+        self._report = report
+        self.warnings = report.warnings
         self._charts = build.by_name(report, blocks.Chart)
         self._tables = build.by_name(report, blocks.Table)
 
@@ -45,7 +46,7 @@ class Report:
 
     @cached_property
     def tables(self) -> dict[str, "DataFrame"]:
-        """Unrounded, with shares as percentages. Each has its caption in `attrs["caption"]`."""
+        """The tables, unrounded and with shares in percent. Captions are in `attrs["caption"]`."""
         found = {}
         for name, table in self._tables.items():
             found[name] = _frame(table_data(table))
@@ -54,12 +55,15 @@ class Report:
 
     @cached_property
     def data(self) -> dict[str, "DataFrame"]:
-        """What each figure draws, as in its CSV."""
+        """The numbers that each figure draws, as in its CSV."""
         return {name: _frame(data) for name, data in build.chart_data(self._report).items()}
 
     @public
     def save(self, folder: Place) -> Path:
-        """Write what `probes report` does, without your changes to `figures`. Returns the page."""
+        """Write the files of `probes report`, and return the path of the page.
+
+        Your changes to `figures` are not included.
+        """
         path = as_path(folder, "folder")
         build.write(self._report, path)
         return path / "index.html"
@@ -113,8 +117,10 @@ def make_report(
         "split": split,
         "axis": axis,
         "group": group,
+        "names": names,
+        "order": order,
+        "compare": compare,
     }
-    given |= {"names": names, "order": order, "compare": compare}
     options = Options.parse({key: value for key, value in given.items() if value is not None})
     report = Report(build.compose(as_path(folder, "folder"), options))
     for warning in report.warnings:

@@ -15,6 +15,7 @@ from probes.data.store.entry import Stored, list_entries, remove_entry, store_fo
 
 
 def inspect(parser: ArgumentParser, arguments: list[str]) -> None:
+    """`probes inspect`: print a summary of a corpus file, and its first sentences."""
     parser.add_argument("file", type=Path, help="a file, or a folder of them")
     parser.add_argument("--json", action="store_true", help="print everything as one object")
     parser.add_argument("--model", help="show each word's subwords: a name, hub id or folder")
@@ -23,7 +24,9 @@ def inspect(parser: ArgumentParser, arguments: list[str]) -> None:
     path = options.file.expanduser()
     reader = reader_for(path)
     summary = reader.describe(path)
-    sentences = reader.read(path)[: None if options.json else max(0, options.show)]
+    sentences = reader.read(path)
+    if not options.json:
+        sentences = sentences[: max(0, options.show)]
     subwords = _subwords(options.model, sentences) if options.model else None
     if options.json:
         print(json.dumps(summary | ({"subwords": subwords} if subwords else {})))
@@ -36,6 +39,7 @@ def inspect(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def _print_words(sentence: Sentence, subwords: list[list[str]]) -> None:
+    """Print a sentence as a table with a row for each word, leaving out empty columns."""
     columns: dict[str, Sequence[object]] = {
         "id": range(1, len(sentence) + 1),
         "form": sentence.forms,
@@ -47,19 +51,23 @@ def _print_words(sentence: Sentence, subwords: list[list[str]]) -> None:
         "subwords": [" ".join(pieces) for pieces in subwords],
     }
     cells = [
-        [name, *(visible(str(v)) for v in values)] for name, values in columns.items() if values
+        [name, *(visible(str(value)) for value in values)]
+        for name, values in columns.items()
+        if values
     ]
     widths = [max(map(len, column)) for column in cells]
     for row in zip(*cells, strict=True):
         print("  ".join(map(str.ljust, row, widths)).rstrip())
-    if phones := getattr(sentence, "phones", ()):
+    phones = getattr(sentence, "phones", ())
+    if phones:
         print("phones:", " ".join(map(visible, phones)))
     if sentence.brackets:
-        print("brackets:", " ".join(f"{label}[{a}:{b}]" for label, a, b in sentence.brackets))
+        spans = (f"{label}[{start}:{end}]" for label, start, end in sentence.brackets)
+        print("brackets:", " ".join(spans))
 
 
 def _subwords(model: str, sentences: list[Sentence]) -> list[list[list[str]]]:
-    from probes.core.workspace import Workspace
+    """The model's tokens for each word of each sentence."""
     from probes.models.alignment import Aligner
     from probes.models.checkpoint import Checkpoint
     from probes.pipeline.config import composing
@@ -73,13 +81,18 @@ def _subwords(model: str, sentences: list[Sentence]) -> list[list[list[str]]]:
 
 
 def cache(parser: ArgumentParser, arguments: list[str]) -> None:
+    """`probes cache`: list or remove the entries of the activation store."""
     parser.add_argument("action", choices=("list", "clear"))
     parser.add_argument("--cache-dir", help="default: $PROBES_CACHE, else the platform's cache")
-    parser.add_argument("--model", default="", help="only entries whose model name holds this")
-    options = parser.parse_args([a.replace("cache_dir=", "--cache-dir=", 1) for a in arguments])
+    parser.add_argument("--model", default="", help="only models whose name contains this")
+    # Also accept cache_dir=PATH, as `probes train` spells it.
+    arguments = [argument.replace("cache_dir=", "--cache-dir=", 1) for argument in arguments]
+    options = parser.parse_args(arguments)
     cache_dir = Workspace.at(cache_dir=options.cache_dir).cache_dir
     entries = [
-        e for e in list_entries(cache_dir) if options.model in e.description.get("model", "")
+        entry
+        for entry in list_entries(cache_dir)
+        if options.model in entry.description.get("model", "")
     ]
     if options.action == "list":
         for entry in sorted(entries, key=_order):
@@ -89,19 +102,27 @@ def cache(parser: ArgumentParser, arguments: list[str]) -> None:
         removed = [entry for entry in entries if remove_entry(entry.folder)]
         if len(removed) < len(entries):
             print(f"Kept {len(entries) - len(removed)} entries that another process is using.")
-        verb, entries = "Removed", removed
+        verb = "Removed"
+        entries = removed
     size = readable_size(sum(entry.size for entry in entries))
     print(f"{verb} {len(entries)} entries ({size}) in {store_folder(cache_dir)}")
 
 
 def _order(entry: Stored) -> tuple[str, str, int]:
-    about = entry.description
-    return about.get("model", ""), entry.folder.name.partition("-")[0], about.get("layer", 0)
+    """Sort entries by model, then by input, then by layer."""
+    description = entry.description
+    return (
+        description.get("model", ""),
+        entry.folder.name.partition("-")[0],
+        description.get("layer", 0),
+    )
 
 
 def _describe(entry: Stored) -> str:
+    """One line that says what an entry holds."""
     if not entry.description:
         return f"{entry.folder.name} (unfinished or damaged)"
     text = "{model}  layer {layer}  {split}  {words:,} x {width}".format(**entry.description)
     settings = entry.description["key"]["settings"].items()
-    return f"{text}  {' '.join(f'{key}={value}' for key, value in settings if value is not None)}"
+    listed = " ".join(f"{key}={value}" for key, value in settings if value is not None)
+    return f"{text}  {listed}"

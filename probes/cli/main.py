@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Finished extractions and fits are kept.", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+    except BrokenPipeError:  # the output was piped to a program that has exited, such as `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         print(os_error(error), file=sys.stderr)
@@ -69,15 +69,17 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def console_script() -> NoReturn:
+    """The entry point of the `probes` command."""
     _run_process(sys.argv[1:])
 
 
 def shim(command: str) -> NoReturn:
-    """For train.py and evaluate.py."""
+    """The entry point of train.py and evaluate.py, which each run one subcommand."""
     _run_process([command, *sys.argv[1:]])
 
 
 def _run_process(arguments: list[str]) -> NoReturn:
+    """Run a command as the whole process, with less garbage collection, and exit."""
     # Imports and corpora make millions of long-lived objects, which the collector would rescan.
     gc.set_threshold(200_000, 20, 20)
     status = main(arguments)

@@ -1,4 +1,4 @@
-"""Scores, for the terminal."""
+"""Print tables of scores in the terminal."""
 
 import logging
 import sys
@@ -18,26 +18,28 @@ log = logging.getLogger(__name__)
 
 
 def _console() -> Console:
-    # In a file or a pipe there is no edge at which to cut a number short.
+    # A file or a pipe has no width, so use one at which no number is wrapped.
     width = None if sys.stdout.isatty() else 250
     return Console(highlight=False, markup=False, emoji=False, width=width)
 
 
 def print_table(source: blocks.Table, details: bool = True) -> None:
+    """Print a table and its caption. Without `details`, intervals and notes are left out."""
     table = Table(box=box.SIMPLE_HEAD)
     for index, name in enumerate(source.header):
         justify: Any = "left" if index < source.text_columns else "right"
         table.add_column(Text(name), justify=justify, overflow="fold")
     for row in source.rows:
         cells = map(as_cell, row)
-        table.add_row(*(Text(f"{c.text} {c.detail if details else ''}".strip()) for c in cells))
+        texts = [f"{cell.text} {cell.detail}" if details else cell.text for cell in cells]
+        table.add_row(*(Text(text.strip()) for text in texts))
+    first_sentence = source.caption.partition(". ")[0]
     _console().print(table)
-    _console().print(
-        source.caption if details else source.caption.partition(". ")[0], soft_wrap=True
-    )
+    _console().print(source.caption if details else first_sentence, soft_wrap=True)
 
 
 def print_report(report: Report) -> None:
+    """Print a report's main tables, its warnings and the path of its page."""
     for table in report.headline_tables():
         print_table(table, details=False)
     for warning in report.warnings:
@@ -46,8 +48,11 @@ def print_report(report: Report) -> None:
 
 
 def print_results(results: Results, folder: Path) -> None:
+    """Print one run's scores, its notes and where its files are."""
     print(f"\n{run_title(results)}")
     print_table(run_table(results))
-    print(*(f"Note: {note}" for note in results.notes), f"Run folder: {folder}", sep="\n")
+    for note in results.notes:
+        print(f"Note: {note}")
+    print(f"Run folder: {folder}")
     if any(name.startswith("figures/") for name in results.files):
         print(f"Figures: {folder / 'figures'}")
