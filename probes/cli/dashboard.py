@@ -9,6 +9,7 @@ from probes.runs.tracking import Tracking, is_logged_in
 
 
 def dashboard(parser: ArgumentParser, arguments: list[str]) -> None:
+    """`probes dashboard`: save the workspace to W&B, or list its panels."""
     parser.add_argument("--entity", required=True, help="your W&B user or team")
     parser.add_argument("--project", default=Tracking().project)
     parser.add_argument("--dry-run", action="store_true", help="list the panels; contact nothing")
@@ -29,6 +30,7 @@ def dashboard(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def build_workspace(entity: str, project: str) -> Any:
+    """Describe a workspace with a line plot of each main metric by layer and by rank."""
     try:
         import wandb_workspaces.reports.v2 as reports
         import wandb_workspaces.workspaces as workspaces
@@ -44,7 +46,7 @@ def build_workspace(entity: str, project: str) -> Any:
     sections = [
         workspaces.Section(
             name=f"Scores against {axis}",
-            panels=[panel(axis, m) for m in listed_metrics(MAIN)],
+            panels=[panel(axis, name) for name in listed_metrics(MAIN)],
             is_open=True,
         )
         for axis in ("layer", "rank")

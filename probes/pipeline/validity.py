@@ -1,4 +1,4 @@
-"""What a split's scores rest on: the sentences that the probe had seen, and its documents."""
+"""Two safeguards for a split's scores: a check for seen sentences, and intervals by document."""
 
 from collections.abc import Mapping
 
@@ -21,20 +21,26 @@ Documents = dict[tuple[str, str], str]  # from a split's name and digest to `doc
 
 
 def check_overlap(scored: Scored, split: Split, seen: Seen) -> None:
-    """Count the sentences that the probe had met. If they are many, score the rest as well."""
+    """Count the sentences that the probe saw in training or tuning.
+
+    If there are enough to be a leak, add a note, and the scores of the rest as `unseen_` metrics.
+    """
     shared = seen.shared(split)
-    scored.counts.update({f"shared_with_{name}": int(s.sum()) for name, s in shared.items()})
+    for name, found in shared.items():
+        scored.counts[f"shared_with_{name}"] += int(found.sum())
     leaks = {name: found for name, found in shared.items() if is_leak(split, found)}
     if not leaks:
         return
-    unseen, sentences = ~np.any(list(leaks.values()), 0), _sentences(scored, split)
+    unseen = ~np.any(list(leaks.values()), 0)
+    sentences = _sentences(scored, split)
     quoted = []
     for name, metric in METRICS.items():
         score = scored.metrics.get(name)
         if not isinstance(score, Statistic) or score.own_unit:
             continue
         if sentences is not None and unseen.any():
-            part = scored.metrics[f"unseen_{name}"] = score.among(unseen[sentences])
+            part = score.among(unseen[sentences])
+            scored.metrics[f"unseen_{name}"] = part
             value = part.value() if isinstance(part, Statistic) else part
             quoted.append(f"{metric.label} is {format_score(name, value)}")
     rest = f"On the {unseen.sum():,} unseen ones, {', '.join(quoted[:_MOST_QUOTED])}."
@@ -47,8 +53,14 @@ def check_overlap(scored: Scored, split: Split, seen: Seen) -> None:
 
 
 def resample_documents(scored: Scored, split: Split | None) -> str:
-    """Make its intervals draw whole documents, where there are any. Returns what they draw."""
-    if split is None or (sentences := _sentences(scored, split)) is None:
+    """Make the split's intervals resample whole documents, if it has enough of them.
+
+    Returns the name of what is resampled, such as "document" or "sentence".
+    """
+    if split is None:
+        return scored.unit
+    sentences = _sentences(scored, split)
+    if sentences is None:
         return scored.unit
     names = [split.sentences[index].document for index in sentences]
     documents = number_documents(names)
@@ -98,8 +110,8 @@ def same_documents(results: Results, documents: Documents) -> bool:
 
 
 def _sentences(scored: Scored, split: Split) -> np.ndarray | None:
-    """The sentence of each unit, if each has one."""
+    """The index of each unit's sentence, or None if units do not belong to sentences."""
     if scored.sentences is not None:
         return np.array(scored.sentences, int)
-    whole = scored.unit == "sentence" and scored.units == len(split.sentences)
-    return np.arange(scored.units) if whole else None
+    units_are_sentences = scored.unit == "sentence" and scored.units == len(split.sentences)
+    return np.arange(scored.units) if units_are_sentences else None

@@ -1,4 +1,4 @@
-"""What a run keeps so that its scores can be resampled later, beside another run's."""
+"""The files from which a run's scores can be resampled later, to compare it with another run."""
 
 import csv
 import io
@@ -52,15 +52,19 @@ def statistic_files(split: str, metrics: Mapping[str, object]) -> dict[str, str 
 def read_statistics(folder: Path, results: Results, split: str) -> dict[str, Statistic]:
     """The metrics of one split that can be resampled; empty if the run has none."""
     found: dict[str, Statistic] = {}
-    if path := _stored(folder, results, _TALLIES.format(split=split)):
+    path = _stored(folder, results, _TALLIES.format(split=split))
+    if path:
         found |= _read_tallies(path, results.data.units[split])
-    if path := _stored(folder, results, _COMBINED.format(split=split)):
+    path = _stored(folder, results, _COMBINED.format(split=split))
+    if path:
         found |= _read_combined(path)
     for key, value in results.metrics.items():
         metric = key.removeprefix(f"{split}/")
-        if path := _stored(folder, results, _PAIRS.format(split=split, metric=metric)):
+        path = _stored(folder, results, _PAIRS.format(split=split, metric=metric))
+        if path:
             found[metric] = _read_pairs(path, results.data.units[split], value)
-    if path := _stored(folder, results, _DOCUMENTS.format(split=split)):
+    path = _stored(folder, results, _DOCUMENTS.format(split=split))
+    if path:
         documents = np.loadtxt(path, int, delimiter=",", skiprows=1, usecols=1)
         for score in found.values():
             if not score.own_unit:
@@ -172,6 +176,7 @@ def _leaf(formula: Mapping[str, Any], columns: list[np.ndarray]) -> Statistic:
 
 
 def _pairs_npz(score: PairSpearman) -> bytes:
+    """A sample of the pairs as compressed arrays, each in the smallest type that holds it."""
     small: dict[str, Any] = {
         name: array.astype(np.min_scalar_type(array.max()))
         for name, array in score.sample().items()
