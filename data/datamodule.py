@@ -1,4 +1,4 @@
-"""The LightningDataModule: activations and gold, scaled, placed on the device and batched."""
+"""The LightningDataModule: it scales stored vectors, places them on the device and batches them."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -20,7 +20,11 @@ RESIDENT_SHARE = 0.4
 
 
 class ActivationDataModule(LightningDataModule):
-    """A torch DataLoader would add nothing: a batch is one gather, and workers would copy it."""
+    """Serves the batches of one fit.
+
+    It has no torch DataLoader: a batch is one gather on the device, which workers would only copy.
+    Fits on the same vectors can pass one `device_cache`, so that they are scaled and placed once.
+    """
 
     def __init__(
         self,
@@ -31,62 +35,75 @@ class ActivationDataModule(LightningDataModule):
         hardware: Hardware,
         seed: int,
         mode: DataMode = "auto",
-        shelf: Shelf | None = None,
+        device_cache: Shelf | None = None,
     ) -> None:
         super().__init__()
-        self.hardware, self.mode, self.shelf = hardware, mode, {} if shelf is None else shelf
-        if "train" in self.shelf:
-            self.scaling = self.shelf["train"].scaling
+        self.hardware = hardware
+        self.mode = mode
+        self.device_cache = {} if device_cache is None else device_cache
+        if "train" in self.device_cache:
+            self.scaling = self.device_cache["train"].scaling
         elif isinstance(scaling, str):
             self.scaling = input_scaling(train.scaling_sample(), scaling)
         else:
             self.scaling = scaling
         # fp16 gradients underflow, so that precision is for extraction alone.
         self.dtype = torch.bfloat16 if hardware.precision == "bf16" else torch.float32
-        self.train, self._dev = self._place("train", train), dev
-        self.batching, self.random = batching, np.random.default_rng(seed)
+        self.train = self._place("train", train)
+        self._dev = dev
+        self.batching = batching
+        self.random = np.random.default_rng(seed)
+        # A separate generator, so that counting the batches does not change their order.
         groups = self.train.groups(batching, np.random.default_rng(seed))
-        self.steps, self.mean_rows = len(groups), self.train.loss_units(groups) / len(groups)
+        self.steps = len(groups)  # in an epoch
+        self.mean_rows = self.train.loss_units(groups) / len(groups)  # in a batch
 
     @cached_property
     def dev(self) -> Examples:
-        """Placed only for a recipe that follows the dev loss."""
+        """The dev examples. They are placed on first use, since most recipes never need them."""
         return self._place("dev", self._dev)
 
     def _place(self, name: str, examples: Examples) -> Examples:
-        if name not in self.shelf:
-            device, free = self.hardware.device, self.hardware.free_bytes()
+        """Scale a split's vectors, and keep them on the device if `mode` and its memory allow."""
+        if name not in self.device_cache:
+            device = self.hardware.device
+            free = self.hardware.free_bytes()
             vectors = Vectors(examples.vectors.entries, device, self.dtype, self.scaling)
             fits = vectors.resident_bytes < RESIDENT_SHARE * free
             if self.mode == "resident" or (self.mode == "auto" and fits):
                 vectors.make_resident()
-            self.shelf[name] = vectors
-        return examples.with_vectors(self.shelf[name])
+            self.device_cache[name] = vectors
+        return examples.with_vectors(self.device_cache[name])
 
     def train_dataloader(self) -> "_Batches":
-        """Batches in a new seeded order at each epoch."""
+        """Return the training batches, in a new seeded order at each epoch."""
         return _Batches(
             lambda: self.train.batches(self.train.groups(self.batching, self.random)), self.steps
         )
 
     def val_dataloader(self) -> "_Batches":
+        """Return the dev batches, in a fixed order."""
         count = sum(1 for _ in self.dev.scoring_batches())
         return _Batches(lambda: self.dev.scoring_batches(), count)
 
     def release(self) -> None:
-        """Let go of the vectors: the Trainer's reference cycles keep this object after a fit."""
-        for name in ("train", "dev", "_dev", "shelf"):
+        """Free the vectors. The Trainer's reference cycles keep this object alive after a fit."""
+        for name in ("train", "dev", "_dev", "device_cache"):
             vars(self).pop(name, None)
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
     ) -> Batch:
-        return batch  # it was built there
+        """Return the batch unchanged, because it was built on the device."""
+        return batch
 
 
 class _Batches:
+    """An iterable of known length that calls `epoch` for new batches each time."""
+
     def __init__(self, epoch: Callable[[], Iterator[Batch]], count: int) -> None:
-        self.epoch, self.count = epoch, count
+        self.epoch = epoch
+        self.count = count
 
     def __len__(self) -> int:
         return self.count

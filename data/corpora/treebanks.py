@@ -1,4 +1,4 @@
-"""A folder of treebanks, such as an unpacked UD release, as one corpus."""
+"""Read a folder of treebanks, such as an unpacked UD release, as one corpus."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,8 @@ from probes.data.corpora.base import SPLITS, Dataset, Request, UserPath, hold_ou
 from probes.data.readers import conll
 from probes.data.sentence import Corpus, Sentence, Split, WithheldError
 
-Names = str | tuple[str, ...] | None
+Names = str | tuple[str, ...] | None  # treebanks or languages, as the user typed them
+Files = dict[str, list[Path]]  # one treebank's files, by split
 
 _SPLIT_WORD = re.compile(
     "(?:(?P<train>train|training|trn)"
@@ -24,11 +25,14 @@ _SPLIT_HINT = re.compile("train|trn|dev|val|test|tst|h[eo]ld.?out")
 
 
 def language(treebank: str) -> str:
-    """French, of UD_French-GSD. A name that is not UD's stands for itself."""
-    return match[1] if (match := re.match(r"UD_([^-]+)-", treebank, re.IGNORECASE)) else treebank
+    """Return "French" for "UD_French-GSD". Any other kind of name is returned unchanged."""
+    match = re.match(r"UD_([^-]+)-", treebank, re.IGNORECASE)
+    return match[1] if match else treebank
 
 
 class Treebanks(Dataset):
+    """`dataset=treebanks`: one probe for all the subfolders of `folder`, scored on each."""
+
     folder: UserPath
     include: Names = None
     train_on: Names = None
@@ -37,8 +41,9 @@ class Treebanks(Dataset):
     split_seed: Natural = 0
 
     def load(self, request: Request) -> Corpus:
-        """Filters and the limit apply to each treebank; then they are joined."""
-        corpus, joined = super().load(request), defaultdict[str, list[Sentence]](list)
+        """Apply the filters and the limit to each treebank, and then join the treebanks."""
+        corpus = super().load(request)
+        joined = defaultdict[str, list[Sentence]](list)
         for name, split in corpus.splits.items():
             joined[name.partition("/")[0]] += split.sentences
         splits = {name: Split(name, joined[name]) for name in SPLITS if name in joined}
@@ -49,77 +54,94 @@ class Treebanks(Dataset):
                 "no treebank is left to train on. Change dataset.hold_out, dataset.train_on or "
                 "dataset.without_train.",
             )
-        held, trained = set(self._chosen("hold_out", _files(Path(self.folder)))), splits.get("dev")
-        averaged = held or set((trained or splits["test"]).treebanks)
-        return replace(corpus, splits=splits, averaged=tuple(sorted(averaged)))
+        # The test score is the mean over the held-out treebanks, or else over those trained on,
+        # which are the ones with a dev split.
+        averaged = self._chosen("hold_out", _files(Path(self.folder)))
+        if not averaged:
+            averaged = (splits.get("dev") or splits["test"]).treebanks
+        return replace(corpus, splits=splits, averaged=tuple(sorted(set(averaged))))
 
     def read(self, request: Request) -> Corpus:
-        """Splits with names such as "test/UD_French-GSD"."""
-        found = _files(Path(self.folder))
-        held, only = self._chosen("hold_out", found), self._chosen("train_on", found)
-        included = {*(self._chosen("include", found) or found), *held, *only}
+        """Read each treebank into splits with names such as "test/UD_French-GSD"."""
+        files = _files(Path(self.folder))
+        held_out = self._chosen("hold_out", files)
+        train_on = self._chosen("train_on", files)
+        included = {*(self._chosen("include", files) or files), *held_out, *train_on}
+
         splits: dict[str, list[Sentence]] = {}
-        empty = [name for name in found if name in included and not found[name]]
-        withheld, divided = [], []
-        for name in (name for name in found if name in included and found[name]):
-            trains = name not in held and (name in only or not only)
-            whole = self.without_train == "score" and "train" not in found[name]
-            wanted = SPLITS[0 if request.training else 1 :] if trains and not whole else SPLITS[2:]
+        empty, withheld, split_at_random = [], [], []
+        for name in files:
+            if name not in included:
+                continue
+            if not files[name]:
+                empty.append(name)
+                continue
+            score_only = self.without_train == "score" and "train" not in files[name]
+            wanted: tuple[str, ...] = SPLITS if request.training else ("dev", "test")
+            if score_only or name in held_out or (train_on and name not in train_on):
+                wanted = ("test",)
             try:
-                own = self._splits(name, found[name], wanted, whole)
+                treebank = self._splits(name, files[name], wanted, score_only)
             except WithheldError:
-                if name in (*held, *only):
+                if name in held_out or name in train_on:
                     raise
                 withheld.append(name)
                 continue
-            divided += [name] * any(sentences[0].held_out for sentences in own.values())
-            splits |= {f"{split}/{name}": own[split] for split in wanted}
+            if any(sentences[0].held_out for sentences in treebank.values()):
+                split_at_random.append(name)
+            splits |= {f"{split}/{name}": treebank[split] for split in wanted}
         if not splits:
             raise file_error(self.folder, None, "the text of every treebank here was withheld.")
+
         trained = [key.removeprefix("dev/") for key in splits if key.startswith("dev/")]
-        kin = [name for name in trained if language(name) in set(map(language, held))]
+        held_out_languages = set(map(language, held_out))
+        same_language = [name for name in trained if language(name) in held_out_languages]
         stray = [file.name for file in _conll_files(Path(self.folder))]
-        pooled = [name for name in divided if _is_pooled(found[name])]
-        told = {
+        pooled = [name for name in split_at_random if _is_pooled(files[name])]
+        names_by_note = {
             "These files lie beside the treebanks' folders and were left out": stray,
             "These treebanks have several files that name no split, which were pooled": pooled,
             "These folders hold no CoNLL file and were left out": empty,
             "These treebanks have _ for words and were left out": withheld,
             "These treebanks lack a file, so each missing split is a random tenth of their first "
-            f"file (dataset.split_seed={self.split_seed}), and the rest is train": divided,
-            "These treebanks are trained on, though they are in a held-out language": kin,
-            "Held out of train and dev; a test score with no treebank's name is theirs alone": held,
+            f"file (dataset.split_seed={self.split_seed}), and the rest is train": split_at_random,
+            "These treebanks are trained on, though they are in a held-out language": same_language,
+            "Held out of train and dev; a test score with no treebank's name is theirs alone": (
+                held_out
+            ),
         }
-        return self.corpus(splits, [f"{t}: {', '.join(n)}." for t, n in told.items() if n])
+        notes = [f"{note}: {', '.join(names)}." for note, names in names_by_note.items() if names]
+        return self.corpus(splits, notes)
 
     def _splits(
-        self, name: str, files: dict[str, list[Path]], wanted: tuple[str, ...], whole: bool
+        self, name: str, files: Files, wanted: tuple[str, ...], score_only: bool
     ) -> dict[str, list[Sentence]]:
-        """A treebank's test sentences are the same whether or not it is trained on."""
+        """Read one treebank's `wanted` splits, holding missing ones out of its first split.
 
-        def read(split: str) -> list[Sentence]:
-            return [
-                replace(
-                    s, treebank=name, document=s.document and f"{name}/{file.name}:{s.document}"
-                )
-                for file in files[split]
-                for s in conll.read(file)
-            ]
-
-        first, *rest = (split for split in SPLITS if split in files)
-        if whole:
-            return {"test": read([first, *rest][-1])}
-        splits = {split: read(split) for split in rest if split in wanted}
-        if set(wanted) - set(rest):
-            missing = [split for split in SPLITS[1:] if split not in rest]
-            own = read(first)
-            splits |= hold_out(own, missing, self.split_seed) if missing else {"train": own}
+        The test sentences do not depend on `wanted`, so they are the same whether or not the
+        treebank is trained on.
+        """
+        present = [split for split in SPLITS if split in files]
+        if score_only:
+            return {"test": _read_treebank(name, files[present[-1]])}
+        first, *others = present
+        splits = {split: _read_treebank(name, files[split]) for split in others if split in wanted}
+        if any(split not in others for split in wanted):
+            sentences = _read_treebank(name, files[first])
+            missing = [split for split in ("dev", "test") if split not in others]
+            if missing:
+                splits |= hold_out(sentences, missing, self.split_seed)
+            else:
+                splits["train"] = sentences
         return {split: splits[split] for split in wanted}
 
-    def _chosen(self, key: str, found: dict[str, dict[str, list[Path]]]) -> list[str]:
-        given, chosen = getattr(self, key), []
-        names = [name for name in found if found[name]]
-        for wanted in [given] if isinstance(given, str) else given or ():
+    def _chosen(self, setting: str, files: dict[str, Files]) -> list[str]:
+        """List the treebanks that a setting names, by their folders or their languages."""
+        value = getattr(self, setting)
+        requested = [value] if isinstance(value, str) else value or ()
+        names = [name for name in files if files[name]]
+        chosen = []
+        for wanted in requested:
             bare = wanted.casefold().rstrip("/").removeprefix("ud_")
             matching = [
                 name
@@ -128,16 +150,26 @@ class Treebanks(Dataset):
             ]
             if not matching:
                 hint = suggest(wanted, names if len(names) < 20 else set(map(language, names)))
-                raise ProbesError(f"dataset.{key}={wanted} is not in {self.folder}. {hint}")
+                raise ProbesError(f"dataset.{setting}={wanted} is not in {self.folder}. {hint}")
             chosen += matching
         return sorted(set(chosen))
 
 
-def _files(folder: Path) -> dict[str, dict[str, list[Path]]]:
-    """Each subfolder's CoNLL files by split. Deeper folders, like UD's not-to-release, are not."""
+def _read_treebank(name: str, files: list[Path]) -> list[Sentence]:
+    """Read files of one treebank, and make its document ids unique across all treebanks."""
+    sentences = []
+    for file in files:
+        for sentence in conll.read(file):
+            document = f"{name}/{file.name}:{sentence.document}" if sentence.document else ""
+            sentences.append(replace(sentence, treebank=name, document=document))
+    return sentences
+
+
+def _files(folder: Path) -> dict[str, Files]:
+    """List each subfolder's CoNLL files by split. Deeper folders (not-to-release) are ignored."""
     if not folder.is_dir():
         raise file_error(folder, None, "no such folder. Check dataset.folder.")
-    treebanks = sorted(f for f in folder.iterdir() if f.is_dir() and f.name[0] != ".")
+    treebanks = sorted(path for path in folder.iterdir() if path.is_dir() and path.name[0] != ".")
     found = {treebank.name: _by_split(_conll_files(treebank)) for treebank in treebanks}
     if not any(found.values()):
         deeper = next(folder.glob("*/*/*.conllu"), None)
@@ -157,6 +189,7 @@ def _files(folder: Path) -> dict[str, dict[str, list[Path]]]:
 
 
 def _is_pooled(files: dict[str, list[Path]]) -> bool:
+    """Whether a treebank has several files that name no split, and so were joined."""
     tests = files.get("test", [])
     return len(tests) > 1 and not split_named(tests[0].name)
 
@@ -189,7 +222,7 @@ def _by_split(files: list[Path]) -> dict[str, list[Path]]:
 
 
 def split_named(name: str) -> str | None:
-    """The split that a name such as en_ewt-ud-dev, trainset, frTrain or en.tst stands for."""
+    """Return the split in a name such as en_ewt-ud-dev, trainset, frTrain or en.tst, if any."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     for word in reversed(words):
         match = _SPLIT_WORD.fullmatch(word.lower())

@@ -1,4 +1,4 @@
-"""Lines of text from a user's file, whatever its compression, encoding and line ends."""
+"""Read a user's text file, which may be gzipped, in UTF-8, 16 or 32, with LF or CRLF."""
 
 import gzip
 import json
@@ -21,7 +21,10 @@ RAW_TEXT = "this is raw text, not a treebank. Use dataset=text to have it parsed
 
 
 def list_files(path: Path, suffixes: Sequence[str]) -> list[Path]:
-    """The file itself, or a folder's files with one of `suffixes` (gzipped or not), in order."""
+    """Return [path] for a file, or a folder's files with one of `suffixes`, gzipped or not.
+
+    A folder is searched at any depth, without hidden files, and the result is sorted.
+    """
     if not path.exists():
         raise file_error(path, None, "no such file or folder. Check the path.")
     if not path.is_dir():
@@ -42,12 +45,12 @@ def list_files(path: Path, suffixes: Sequence[str]) -> list[Path]:
 
 
 def name_within(path: Path, file: Path) -> str:
-    """Tells apart the files that `list_files(path)` gives, wherever the folder lies."""
+    """Name one of `list_files(path)` relative to `path`, so that moving the folder keeps it."""
     return file.name if file == path else file.relative_to(path).as_posix()
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Numbered lines without their ends. Only LF or CRLF ends a line."""
+    """Yield each line's number, from 1, and its text. Only LF or CRLF ends a line."""
     for number, match in enumerate(re.finditer(r".*\n|.+", read_text(path)), 1):
         # Concatenated files carry a byte order mark at the start of each part.
         line = match[0].removeprefix("\ufeff").rstrip("\r\n")
@@ -63,12 +66,14 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def read_text(path: Path, max_lines: int | None = None) -> str:
-    """The whole text. Reading stops as soon as the file is past a limit."""
+    """Read and decode a whole file. Reading stops with an error as soon as it passes a limit."""
     max_lines = max_lines or MAX_LINES
-    data, lines = bytearray(), 0
+    data = bytearray()
+    lines = 0
     try:
         with path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            is_gzip = raw.peek(2).startswith(b"\x1f\x8b")
+            stream = gzip.GzipFile(fileobj=raw) if is_gzip else raw
             while block := stream.read(1 << 20):
                 data += block
                 lines += block.count(b"\n")

@@ -1,4 +1,4 @@
-"""Distances that are no tree's: in the enhanced dependency graph, and a user's own."""
+"""Targets whose distances are not a tree's: enhanced dependencies, and a user's own matrices."""
 
 import re
 import zipfile
@@ -18,35 +18,44 @@ from probes.data.targets.base import Target
 if TYPE_CHECKING:
     from probes.models.base import Model
 
+# One item of the DEPS column, such as 4:nmod:of or 8.1:obj: its head, and its type.
 _ARC = re.compile(r"([0-9]+(?:\.[0-9]+)?):([^:]+).*")
 # The recipes are made for tree distances, whose mean is about 4.
-_USUAL_MEAN, _TOLERATED_DOUBLINGS = 4, 2
+_USUAL_MEAN = 4
+_TOLERATED_DOUBLINGS = 2  # a mean within this many factors of 2 of that is not rescaled
 
 
-class _KeptDistances(Target):
-    """`select` leaves each sentence's matrix in its `distances`."""
+class _StoredDistances(Target):
+    """A target whose `select` stores each sentence's matrix in `Sentence.distances`."""
 
     def gold(self, sentence: Sentence) -> Gold:
+        """Return the stored `distances`, (n, n)."""
         size = len(sentence)
         return {"distances": np.frombuffer(sentence.distances, "f4").reshape(size, size)}
 
 
-class EnhancedTarget(_KeptDistances):
+class EnhancedTarget(_StoredDistances):
+    """`target=enhanced`: shortest paths in the undirected graph of CoNLL-U's DEPS column."""
+
     offers = frozenset({"distances", "relations", "graph"})
 
     def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
-        splits = {
-            n: Split(n, list(map(_with_graph, s.sentences))) for n, s in corpus.splits.items()
-        }
-        counts = {
-            f"{name}/empty_nodes": sum(len(s.enhanced) - len(s) for s in split.sentences)
-            for name, split in splits.items()
-        }
-        return replace(corpus, splits=splits, counts=corpus.counts | counts)
+        """Add each sentence's distances and arcs, and count the empty nodes."""
+        splits = {}
+        counts = dict(corpus.counts)
+        for name, split in corpus.splits.items():
+            sentences = [_with_graph(sentence) for sentence in split.sentences]
+            splits[name] = Split(name, sentences)
+            nodes = sum(len(sentence.enhanced) for sentence in sentences)
+            counts[f"{name}/empty_nodes"] = nodes - split.words
+        return replace(corpus, splits=splits, counts=counts)
 
 
 def _with_graph(sentence: Sentence) -> Sentence:
-    """Paths run through empty nodes. Parts that only the root joins are joined through it."""
+    """Add the enhanced graph's arcs between words, and its path lengths.
+
+    Paths run through empty nodes. They use the root only if there is no other way.
+    """
     from scipy.sparse.csgraph import floyd_warshall
 
     if not sentence.enhanced:
@@ -54,22 +63,31 @@ def _with_graph(sentence: Sentence) -> Sentence:
             f"{sentence.place}: the DEPS column (9) is empty, and target=enhanced reads it. "
             "Use a treebank with enhanced dependencies, such as EWT, or target=dependency."
         )
-    size, nodes = len(sentence), sorted(sentence.enhanced, key=lambda node: "." in node[0])
-    index = {name: place for place, (name, _) in enumerate(nodes)} | {"0": len(nodes)}
-    joined, arcs = np.zeros((len(nodes) + 1,) * 2), set()
-    for dependent, (name, column) in enumerate(nodes):
-        for text in column.split("|"):
-            if not (match := _ARC.fullmatch(text)) or index.get(match[1], dependent) == dependent:
+    size = len(sentence)
+    # The words come first, then the empty nodes, whose ids have a dot, and last the root.
+    nodes = sorted(sentence.enhanced, key=lambda node: "." in node[0])
+    index_of = {node_id: index for index, (node_id, _) in enumerate(nodes)} | {"0": len(nodes)}
+    adjacency = np.zeros((len(nodes) + 1, len(nodes) + 1))
+    arcs = set()
+    for dependent, (node_id, deps) in enumerate(nodes):
+        for text in deps.split("|"):
+            match = _ARC.fullmatch(text)
+            if not match or match[1] not in index_of or index_of[match[1]] == dependent:
                 raise ProbesError(
-                    f"{sentence.place}: {text[:40]!r}, in the DEPS of word {name}, names no other "
-                    "node of this sentence. Write HEAD:RELATION, with | between several."
+                    f"{sentence.place}: {text[:40]!r}, in the DEPS of word {node_id}, names no "
+                    "other node of this sentence. Write HEAD:RELATION, with | between several."
                 )
-            joined[dependent, head := index[match[1]]] = 1
-            if max(dependent, head) < size:
+            head = index_of[match[1]]
+            adjacency[dependent, head] = 1
+            if dependent < size and head < size:
                 arcs.add((dependent, head, match[2]))
-    distances = floyd_warshall(joined[:-1, :-1].copy(), directed=False)[:size, :size]
-    if (apart := np.isinf(distances)).any():
-        distances[apart] = floyd_warshall(joined, directed=False)[:size, :size][apart]
+
+    without_root = adjacency[:-1, :-1].copy()
+    distances = floyd_warshall(without_root, directed=False)[:size, :size]
+    unconnected = np.isinf(distances)
+    if unconnected.any():
+        through_root = floyd_warshall(adjacency, directed=False)[:size, :size]
+        distances[unconnected] = through_root[unconnected]
     if np.isinf(distances).any():
         raise ProbesError(
             f"{sentence.place}: DEPS leaves some words apart from the root. Join them."
@@ -77,76 +95,93 @@ def _with_graph(sentence: Sentence) -> Sentence:
     return replace(sentence, distances=distances.astype("f4").tobytes(), arcs=tuple(sorted(arcs)))
 
 
-class MatrixTarget(_KeptDistances):
+class MatrixTarget(_StoredDistances):
+    """`target=matrix`: the user's own distances, from an .npz file with a matrix a `sent_id`."""
+
     offers = frozenset({"distances", "unknown distances"})
 
     path: UserPath
     missing: Literal["refuse", "skip"] = "refuse"
 
     def select(self, corpus: Corpus, model: "Model", workspace: Workspace) -> Corpus:
-        _check_ids([each for split in corpus.splits.values() for each in split.sentences])
+        """Read, check and rescale each sentence's matrix, and count what is missing."""
+        _check_ids([sentence for split in corpus.splits.values() for sentence in split.sentences])
         try:
             with zipfile.ZipFile(self.path) as archive:
-                found = {name: self._read(archive, split) for name, split in corpus.splits.items()}
+                by_split = {
+                    name: self._read(archive, split) for name, split in corpus.splits.items()
+                }
         except (OSError, zipfile.BadZipFile, zlib.error) as error:
             message = f"cannot be read ({first_line(error)}). Write it with numpy.savez."
             raise file_error(self.path, None, message) from None
-        splits, counts, notes = {}, dict(corpus.counts), list(corpus.notes)
-        first = np.concatenate([m[m > 0] for _, m in next(iter(found.values()))])
-        doublings = round(np.log2(_USUAL_MEAN / first.mean())) if len(first) else 0
-        scale = 2.0**doublings if abs(doublings) > _TOLERATED_DOUBLINGS else 1
+
+        splits = {}
+        counts = dict(corpus.counts)
+        notes = list(corpus.notes)
+        first_split = next(iter(by_split.values()))
+        scale = _recipe_scale([matrix for _, matrix in first_split])
         if scale != 1:
             notes.append(
                 f"The distances in {self.path} were multiplied by {scale:g}, to suit the recipe. "
-                "The loss and the predicted distances are on that scale; Spearman is on any."
+                "The loss and the predicted distances are on that scale; Spearman is unaffected."
             )
-        for name, pairs in found.items():
-            kept = [replace(s, distances=(scale * m).astype("f4").tobytes()) for s, m in pairs]
-            splits[name], lacking = (
-                Split(name, kept),
-                len(corpus.splits[name].sentences) - len(kept),
-            )
-            counts[f"{name}/without_matrix"] = lacking
-            counts[f"{name}/unknown_pairs"] = sum(int(np.isnan(m).sum()) for _, m in pairs) // 2
-            if lacking:
-                notes.append(f"{lacking:,} {name} sentences have no matrix and were left out.")
+        for name, pairs in by_split.items():
+            sentences = [
+                replace(sentence, distances=(scale * matrix).astype("f4").tobytes())
+                for sentence, matrix in pairs
+            ]
+            splits[name] = Split(name, sentences)
+            skipped = len(corpus.splits[name].sentences) - len(sentences)
+            unknown_entries = sum(int(np.isnan(matrix).sum()) for _, matrix in pairs)
+            counts[f"{name}/without_matrix"] = skipped
+            counts[f"{name}/unknown_pairs"] = unknown_entries // 2
+            if skipped:
+                notes.append(f"{skipped:,} {name} sentences have no matrix and were left out.")
         return replace(corpus, splits=splits, counts=counts, notes=tuple(notes))
 
     def _read(self, archive: zipfile.ZipFile, split: Split) -> list[tuple[Sentence, np.ndarray]]:
+        """Pair each sentence of a split with its matrix, if it has one."""
         names = archive.namelist()
         stored = set(names)
-        kept = [each for each in split.sentences if f"{each.name}.npy" in stored]
-        if len(kept) < len(split.sentences) and (self.missing == "refuse" or not kept):
-            lost = next(each for each in split.sentences if f"{each.name}.npy" not in stored)
+        present = [sentence for sentence in split.sentences if f"{sentence.name}.npy" in stored]
+        absent = [sentence for sentence in split.sentences if f"{sentence.name}.npy" not in stored]
+        if absent and (self.missing == "refuse" or not present):
             keys = ", ".join(name.removesuffix(".npy")[:60] for name in names[:3])
-            raise file_error(
-                self.path,
-                None,
-                f"no matrix for {len(split.sentences) - len(kept):,} {split.name} sentences, such "
-                f"as {lost.name} ({lost.place}). Its keys ({keys}, ...) must be sent_ids."
-                + " Add target.missing=skip to leave those out."
-                * bool(kept),
+            message = (
+                f"no matrix for {len(absent):,} {split.name} sentences, such as {absent[0].name} "
+                f"({absent[0].place}). Its keys ({keys}, ...) must be sent_ids."
             )
+            if present:
+                message += " Add target.missing=skip to leave those out."
+            raise file_error(self.path, None, message)
         pairs = []
-        for sentence in kept:
+        for sentence in present:
             try:
                 pairs.append((sentence, _matrix(archive, sentence)))
             except (ValueError, EOFError) as error:
                 message = f"the matrix of {sentence.name} ({sentence.place}) {first_line(error)}"
                 raise file_error(self.path, None, message) from None
         if not any((matrix > 0).any() for _, matrix in pairs):
-            raise file_error(
-                self.path, None, f"every {split.name} distance is 0 or NaN. Give some."
-            )
+            message = f"every {split.name} distance is 0 or NaN. Give some that are positive."
+            raise file_error(self.path, None, message)
         return pairs
 
 
+def _recipe_scale(matrices: list[np.ndarray]) -> float:
+    """Return the power of two that brings the mean distance near 4, or 1 if it is near enough."""
+    distances = np.concatenate([matrix[matrix > 0] for matrix in matrices])
+    doublings = round(np.log2(_USUAL_MEAN / distances.mean())) if len(distances) else 0
+    return 2.0**doublings if abs(doublings) > _TOLERATED_DOUBLINGS else 1
+
+
 def _check_ids(sentences: list[Sentence]) -> None:
+    """Refuse a sentence with no `sent_id`, and different sentences with the same one."""
     seen: dict[str, Sentence] = {}
     for sentence in sentences:
         if not sentence.name:
             raise ProbesError(f"{sentence.place}: target=matrix needs a `# sent_id =` line here.")
-        if (other := seen.setdefault(sentence.name, sentence)).forms != sentence.forms:
+        other = seen.setdefault(sentence.name, sentence)
+        if other.forms != sentence.forms:
             raise ProbesError(
                 f"{sentence.place}: sent_id {sentence.name} is also that of {other.place}, so one "
                 "matrix would serve both. Give each sentence its own id."
@@ -154,11 +189,15 @@ def _check_ids(sentences: list[Sentence]) -> None:
 
 
 def _matrix(archive: zipfile.ZipFile, sentence: Sentence) -> np.ndarray:
-    """One triangle is enough. The header is checked first, so no more is read than is due."""
-    size, npy = len(sentence), np.lib.format
+    """Read and check a sentence's matrix, and fill in a triangle that was left as NaN."""
+    size = len(sentence)
+    npy = np.lib.format
     with archive.open(f"{sentence.name}.npy") as file:
-        old = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+        # Check the header first, so that a huge array is never read.
+        if npy.read_magic(file) == (1, 0):
+            shape, _, dtype = npy.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = npy.read_array_header_2_0(file)
         if shape != (size, size):
             raise ValueError(
                 f"has shape {shape}, and the sentence has {size} words. Give ({size}, {size}), "
@@ -170,12 +209,12 @@ def _matrix(archive: zipfile.ZipFile, sentence: Sentence) -> np.ndarray:
         matrix = npy.read_array(file, allow_pickle=False).astype(float)
     # Rounding, as in 1 - cosine, is relative to 1 even where every distance is 0.
     epsilon = np.finfo(np.float16 if dtype == np.float16 else np.float32).eps
-    slack = 1e-4 * np.nan_to_num(matrix).max() + 8 * float(epsilon)
-    if np.isinf(matrix).any() or (matrix < -slack).any():
+    tolerance = 1e-4 * np.nan_to_num(matrix).max() + 8 * float(epsilon)
+    if np.isinf(matrix).any() or (matrix < -tolerance).any():
         raise ValueError("has a negative or infinite distance. Write NaN where one is unknown.")
-    if (matrix.diagonal() > slack).any():
+    if (matrix.diagonal() > tolerance).any():
         raise ValueError("has a diagonal that is not 0. Give distances, not similarities.")
-    if (abs(matrix - matrix.T) > slack).any():
+    if (abs(matrix - matrix.T) > tolerance).any():
         raise ValueError(
             "is not symmetric. Average it with its transpose, or give one half as NaN."
         )

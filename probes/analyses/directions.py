@@ -1,11 +1,12 @@
-"""Do edges of one type point the same way? The polar probe's question, in any geometry."""
+"""Measure whether edges of one type point the same way, in any geometry."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from probes.analyses.base import Analysis
-from probes.analyses.phrases import Space, require_tree_geometry
+from probes.analyses.phrases import ProbeSpace, require_tree_geometry
 from probes.core.errors import ProbesError
 from probes.core.parts import Natural
 from probes.data.punctuation import scored_words
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-Link = tuple[Span, Span, str, bool]  # the upper node, the lower, the type, and whether it is scored
-
 _BATCH_WORDS = 4096
 COLUMNS = {
     "type_acc": "Accuracy",
@@ -47,128 +46,175 @@ COLUMNS = {
 SHOWN_TYPES = 12
 
 
+class Link(NamedTuple):
+    """An edge of a gold tree, between two nodes that are named by their spans."""
+
+    upper: Span
+    lower: Span
+    type: str
+    scored: bool  # false if either end is punctuation
+
+
 @dataclass(frozen=True)
 class Edges:
-    vectors: Tensor  # (edges, rank)
+    """A batch of gold edges in the probe's space. Each list has an item for each edge."""
+
+    vectors: Tensor  # (edges, rank), from the upper node to the lower
     types: list[str]
     sentences: list[int]
     scored: list[bool]
 
 
 class Directions(Analysis):
+    """`analysis=directions`: classify each gold edge by its direction alone.
+
+    A type's prototype is its mean training edge, and an edge gets the type with the greatest
+    absolute cosine. The baselines are an untrained probe and the commonest type.
+    """
+
     caption = "How often an edge's direction gives its type."
     columns = COLUMNS
 
     seed: Natural = 0  # of the untrained B
 
     def check(self, evaluation: Evaluation) -> None:
+        """Require a distance probe on real trees."""
         require_tree_geometry(evaluation, "directions")
 
     def run(self, evaluation: Evaluation) -> Outcome:
-        space, train = Space(evaluation, self.seed), evaluation.training_split()
-        counts = Counter(chain.from_iterable(_scored_types(train, space, "none")))
-        if len(counts) < 2:
+        """Fit the prototypes on train, and score each split with them and with the baselines."""
+        space = ProbeSpace(evaluation, self.seed)
+        train = evaluation.training_split()
+        # Prototypes come from all training edges, including those of punctuation.
+        type_counts = _count_types(train, space, "none")
+        if len(type_counts) < 2:
             raise ProbesError(
                 f"{train.sentences[0].place}: analysis=directions needs labelled edges, and the "
-                f"training data has {len(counts)} kind of them. Use a labelled treebank."
+                f"training data has {len(type_counts)} kind of them. Use a labelled treebank."
             )
-        known = [name for name, _ in counts.most_common()]
-        punctuation, target = evaluation.setup.corpus.punctuation, evaluation.experiment.target
-        splits = {n: with_gold_trees(s, target, punctuation) for n, s in evaluation.splits.items()}
+        known = [name for name, _ in type_counts.most_common()]
+        punctuation = evaluation.setup.corpus.punctuation
+        splits = {
+            name: with_gold_trees(split, evaluation.experiment.target, punctuation)
+            for name, split in evaluation.splits.items()
+        }
         scored = {name: Scored(len(split.sentences)) for name, split in splits.items()}
+
         for prefix, probe in (("", space.probe), ("untrained_", space.untrained(train))):
             prototypes = _prototypes(_edges(space, probe, train, "none"), known)
             for name, split in splits.items():
                 for edges in _edges(space, probe, split, punctuation):
                     best = (edges.vectors @ prototypes.T).abs().argmax(1).tolist()
-                    _add(scored[name], prefix, edges, [known[index] for index in best])
-        usual = Counter(chain.from_iterable(_scored_types(train, space, punctuation)))
-        commonest = max(known, key=usual.__getitem__)
+                    _tally_types(scored[name], prefix, edges, [known[index] for index in best])
+
+        scored_counts = _count_types(train, space, punctuation)
+        commonest = max(known, key=lambda name: scored_counts[name])
         for name, split in splits.items():
             types = _scored_types(split, space, punctuation)
-            for member, row in enumerate(types):
-                scored[name].tally("majority_type_acc").add(member, row.count(commonest), len(row))
+            for sentence, gold in enumerate(types):
+                majority = scored[name].tally("majority_type_acc")
+                majority.add(sentence, gold.count(commonest), len(gold))
             scored[name].counts["edges"] = sum(map(len, types))
             note_unseen(scored[name], name, Counter(chain.from_iterable(types)), known)
-            scored[name].figures["directions"] = partial(by_type, scored[name].breakdowns)
+            scored[name].figures["directions"] = partial(plot_by_type, scored[name].breakdowns)
         return Outcome(scored)
 
 
-def _links(sentence: Sentence, space: Space, punctuation: str) -> list[Link]:
-    """From head to dependent, or from a phrase to each phrase directly within it."""
+def _links(sentence: Sentence, space: ProbeSpace, punctuation: str) -> list[Link]:
+    """List the edges from each head to its dependents, or from each phrase to its subphrases."""
+    links = []
     if space.bracketed:
         labels = chains(sentence)
-        return [
-            (span, child, labels[child][0], True)
-            for span, cuts in borders(branching_spans(sentence)).items()
-            for child in pairwise(cuts)
-            if labels[child]
-        ]
-    keep, types = scored_words(sentence, punctuation), sentence.types
-    return [
-        ((head - 1, head), (word, word + 1), types[word], keep[word] and keep[head - 1])
-        for word, head in enumerate(sentence.heads)
-        if head
-    ]
+        for span, cuts in borders(branching_spans(sentence)).items():
+            for child in pairwise(cuts):
+                if labels[child]:  # a unary chain takes its top label
+                    links.append(Link(span, child, labels[child][0], True))
+        return links
+    is_scored = scored_words(sentence, punctuation)
+    types = sentence.types
+    for word, head_id in enumerate(sentence.heads):
+        if head_id:
+            head = head_id - 1
+            scored = is_scored[word] and is_scored[head]
+            links.append(Link((head, head + 1), (word, word + 1), types[word], scored))
+    return links
 
 
-def _edges(space: Space, probe: DistanceProbe, split: Split, punctuation: str) -> Iterator[Edges]:
-    everything = space.positions(split, probe)
+def _edges(
+    space: ProbeSpace, probe: DistanceProbe, split: Split, punctuation: str
+) -> Iterator[Edges]:
+    """Yield a split's gold edges as vectors, in batches of sentences of one length."""
+    points = space.positions(split, probe)
     for length in np.unique(split.lengths).tolist():
-        alike = np.flatnonzero(split.lengths == length)
-        for members in np.array_split(alike, -(-len(alike) * length // _BATCH_WORDS)):
+        same_length = np.flatnonzero(split.lengths == length)
+        batch_count = math.ceil(len(same_length) * length / _BATCH_WORDS)
+        for members in np.array_split(same_length, batch_count):
             sentences = [split.sentences[member] for member in members]
-            nodes = everything[split.starts[members, None] + np.arange(length)]
-            places = [{(word, word + 1): word for word in range(length)}] * len(members)
+            nodes = points[split.starts[members, None] + np.arange(length)]  # (batch, nodes, rank)
+            node_of_span = [{(word, word + 1): word for word in range(length)}] * len(members)
             if space.bracketed:
-                nodes, places = phrase_positions(space.geometry, nodes, sentences)
-            found = [
-                (row, places[row][upper], places[row][lower], kind, counts)
-                for row, sentence in enumerate(sentences)
-                for upper, lower, kind, counts in _links(sentence, space, punctuation)
-            ]
-            if found:
-                row, upper, lower, types, scored = map(list, zip(*found, strict=True))
-                vectors = space.geometry.direction(nodes[row, upper], nodes[row, lower])
-                yield Edges(vectors, types, members[row].tolist(), scored)
+                nodes, node_of_span = phrase_positions(space.geometry, nodes, sentences)
+
+            rows, upper, lower, types, scored = [], [], [], [], []
+            for row, sentence in enumerate(sentences):
+                for link in _links(sentence, space, punctuation):
+                    rows.append(row)
+                    upper.append(node_of_span[row][link.upper])
+                    lower.append(node_of_span[row][link.lower])
+                    types.append(link.type)
+                    scored.append(link.scored)
+            if rows:
+                vectors = space.geometry.direction(nodes[rows, upper], nodes[rows, lower])
+                yield Edges(vectors, types, members[rows].tolist(), scored)
 
 
 def _prototypes(batches: Iterator[Edges], known: list[str]) -> Tensor:
-    """The direction of each type's mean edge, (types, rank)."""
+    """Return the unit vector along each type's mean edge, (types, rank)."""
     names = np.array(known)[:, None]
-    sums = [torch.from_numpy(names == e.types).double() @ e.vectors for e in batches]
+    sums = []
+    for edges in batches:
+        one_hot = torch.from_numpy(names == edges.types).double()  # (types, edges)
+        sums.append(one_hot @ edges.vectors)
     return normalize(torch.stack(sums).sum(0), dim=1)
 
 
-def _add(scored: Scored, prefix: str, edges: Edges, predicted: list[str]) -> None:
+def _tally_types(scored: Scored, prefix: str, edges: Edges, predicted: list[str]) -> None:
     columns = edges.sentences, edges.types, predicted, edges.scored
-    for member, gold, found, counts in zip(*columns, strict=True):
-        scored.tally(f"{prefix}type_acc").add(member, gold == found, counts)
-        scored.tally(f"{prefix}type_acc_balanced").add(member, gold == found, counts, gold)
-        scored.breakdown(f"{prefix}type_acc_by_type").add(member, gold == found, counts, gold)
+    for sentence, gold, guess, is_scored in zip(*columns, strict=True):
+        correct = gold == guess
+        scored.tally(f"{prefix}type_acc").add(sentence, correct, is_scored)
+        scored.tally(f"{prefix}type_acc_balanced").add(sentence, correct, is_scored, gold)
+        scored.breakdown(f"{prefix}type_acc_by_type").add(sentence, correct, is_scored, gold)
 
 
-def _scored_types(split: Split, space: Space, punctuation: str) -> list[list[str]]:
-    links = (_links(sentence, space, punctuation) for sentence in split.sentences)
-    return [[kind for _, _, kind, counts in row if counts] for row in links]
+def _scored_types(split: Split, space: ProbeSpace, punctuation: str) -> list[list[str]]:
+    """List the types of each sentence's scored edges."""
+    return [
+        [link.type for link in _links(sentence, space, punctuation) if link.scored]
+        for sentence in split.sentences
+    ]
 
 
-def by_type(breakdowns: Mapping[str, Tally]) -> "Figure":
-    """How often each common type of edge is named, with a trained B and an untrained one."""
+def _count_types(split: Split, space: ProbeSpace, punctuation: str) -> Counter[str]:
+    return Counter(chain.from_iterable(_scored_types(split, space, punctuation)))
+
+
+def plot_by_type(breakdowns: Mapping[str, Tally]) -> "Figure":
+    """Draw the accuracy on the commonest edge types, with the trained and the untrained B."""
     figure = new_figure(7.5, 3.8)
     axes = figure.subplots()
     axes.set(title="Edge types read from directions", ylabel="accuracy (%)", ylim=(0, 100))
     if not breakdowns:
         return figure
-    counts = {name: s["count"] for name, s in breakdowns["type_acc_by_type"].by_stratum().items()}
+    by_type = breakdowns["type_acc_by_type"].by_stratum()
+    counts = {name: stratum["count"] for name, stratum in by_type.items()}
     shown = sorted(counts, key=lambda name: -counts[name])[:SHOWN_TYPES]
-    sides = (("", "trained B", RIGHT, -0.2), ("untrained_", "untrained B", MUTED, 0.2))
-    for prefix, label, colour, shift in sides:
+    bars = (("", "trained B", RIGHT, -0.2), ("untrained_", "untrained B", MUTED, 0.2))
+    for prefix, label, colour, shift in bars:
         scores = breakdowns[f"{prefix}type_acc_by_type"].by_stratum()
         heights = [100 * scores[name]["score"] for name in shown]
         axes.bar(np.arange(len(shown)) + shift, heights, 0.4, color=colour, label=label)
-    axes.set_xticks(
-        range(len(shown)), [f"{shorten(n, 9)}\n{counts[n]:,.0f}" for n in shown], size=8
-    )
+    tick_labels = [f"{shorten(name, 9)}\n{counts[name]:,.0f}" for name in shown]
+    axes.set_xticks(range(len(shown)), tick_labels, size=8)
     figure.legend(loc="outside upper right", ncols=2)
     return figure

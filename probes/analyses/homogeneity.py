@@ -1,4 +1,4 @@
-"""Does a phrase keep its shape, up to a rigid motion, from one sentence to the next?"""
+"""Measure whether a phrase keeps its shape, up to a rigid motion, in different sentences."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from probes.analyses.base import Analysis
-from probes.analyses.phrases import Space, conditions, require_tree_geometry, rows
+from probes.analyses.phrases import ProbeSpace, phrase_rows, plot_conditions, require_tree_geometry
 from probes.core.errors import ProbesError
 from probes.core.parts import Natural
 from probes.data.sentence import Split
@@ -40,6 +40,12 @@ COLUMNS = {
 
 
 class Homogeneity(Analysis):
+    """`analysis=homogeneity`: compare a phrase's distance matrices D and D′ in two sentences.
+
+    The score is ‖D − D′‖ / √((‖D‖² + ‖D′‖²) / 2). The controls are another phrase of the same
+    length, and an untrained probe.
+    """
+
     caption = (
         "How much a phrase's inner distances differ between two sentences; 0 is a rigid motion. "
         "Intervals are over phrases, and the generated ones are synthetic."
@@ -51,6 +57,7 @@ class Homogeneity(Analysis):
     seed: Natural = 0
 
     def check(self, evaluation: Evaluation) -> None:
+        """Require a distance probe on real trees, and a model that can read generated text."""
         require_tree_geometry(evaluation, "homogeneity")
         if self.generated:
             require_text(
@@ -58,44 +65,56 @@ class Homogeneity(Analysis):
             )
 
     def run(self, evaluation: Evaluation) -> Outcome:
-        space, scored = Space(evaluation, self.seed), {}
+        """Score the recurring phrases of each split, and the generated ones."""
+        space = ProbeSpace(evaluation, self.seed)
+        scored = {}
         for name, split in evaluation.splits.items():
             scored[name] = self._score(space, split, occurrences(split.sentences, space.bracketed))
         if self.generated:
-            scored[GENERATED] = self._score(space, *self._generate(space.bracketed))
+            split, phrases = self._generate(space.bracketed)
+            scored[GENERATED] = self._score(space, split, phrases)
             scored[GENERATED].notes.append("The generated phrases are synthetic English.")
-        if not any(each.counts["phrases"] for each in scored.values()):
+        with_phrases = {name for name in scored if scored[name].counts["phrases"]}
+        if not with_phrases:
             raise ProbesError(
                 f"No phrase of {SHORTEST} words or more recurs in this data, with another of its "
                 "length to compare. Give more sentences, or raise analysis.generated."
             )
         label = "relative difference of inner distances (0: a rigid motion)"
         for name in evaluation.splits:
-            shown = (split for split in (name, GENERATED) if split in scored)
-            if panels := {s: scored[s].metrics for s in shown if scored[s].counts["phrases"]}:
-                scored[name].figures["homogeneity"] = partial(conditions, panels, CONDITIONS, label)
+            panels = {
+                shown: scored[shown].metrics for shown in (name, GENERATED) if shown in with_phrases
+            }
+            if panels:
+                scored[name].figures["homogeneity"] = partial(
+                    plot_conditions, panels, CONDITIONS, label
+                )
         return Outcome(scored)
 
     def _generate(self, bracketed: bool) -> tuple[Split, list[Occurrence]]:
-        made = phrases_in_contexts(self.generated, self.seed)
-        planted = [alone for alone, contexts in made for _ in contexts]
-        sentences = [sentence for _, contexts in made for sentence in contexts]
-        found = [
+        """Generate sentences that put each noun phrase in three roles, and locate the phrases."""
+        sentences = []
+        planted_words = []  # the noun phrase of each sentence
+        for noun_phrase, contexts in phrases_in_contexts(self.generated, self.seed):
+            sentences += contexts
+            planted_words += [tuple(map(str.lower, noun_phrase.forms))] * len(contexts)
+        phrases = [
             phrase
             for phrase in occurrences(sentences, bracketed)
-            if wording(sentences, phrase) == tuple(map(str.lower, planted[phrase.sentence].forms))
+            if wording(sentences, phrase) == planted_words[phrase.sentence]
         ]
-        return Split(GENERATED, sentences), found
+        return Split(GENERATED, sentences), phrases
 
-    def _score(self, space: Space, split: Split, found: Sequence[Occurrence]) -> Scored:
-        """Each phrase is one unit, however often it occurs."""
-        groups = recurring(split.sentences, found)
-        trials = self._trials(split, found, groups)
+    def _score(self, space: ProbeSpace, split: Split, phrases: Sequence[Occurrence]) -> Scored:
+        """Score the phrases that recur. Each counts as one unit, however often it occurs."""
+        groups = recurring(split.sentences, phrases)
+        trials = self._trials(split, phrases, groups)
         scored = Scored(max(1, len(trials)), unit="phrase")
         scored.counts["phrases"] = len(trials)
-        if lonely := len(groups) - len(trials):
+        skipped = len(groups) - len(trials)
+        if skipped:
             scored.notes.append(
-                f"In {split.name}, phrases with no other of their length are left out: {lonely}."
+                f"In {split.name}, phrases with no other of their length are left out: {skipped}."
             )
         if not trials:
             scored.metrics = dict.fromkeys(CONDITIONS)
@@ -104,26 +123,37 @@ class Homogeneity(Analysis):
         for prefix, probe in (("", space.probe), ("untrained_", space.untrained(split))):
             positions = space.positions(split, probe)
             for unit, trial in enumerate(trials):
-                first, second, rival = positions[trial]
+                first, second, control = positions[trial]
                 same = float(homogeneity(space.geometry, first, second).mean())
-                other = float(homogeneity(space.geometry, first, rival).mean())
+                other = float(homogeneity(space.geometry, first, control).mean())
                 scored.tally(f"{prefix}homogeneity").add(unit, same, 1)
                 scored.tally(f"{prefix}other_phrase_homogeneity").add(unit, other, 1)
                 scored.tally(f"{prefix}homogeneity_gap").add(unit, other - same, 1)
         return scored
 
     def _trials(
-        self, split: Split, found: Sequence[Occurrence], groups: list[list[Occurrence]]
+        self, split: Split, phrases: Sequence[Occurrence], groups: list[list[Occurrence]]
     ) -> list[np.ndarray]:
-        """For each phrase, the rows of two occurrences and of a rival, (3, pairs, length)."""
-        random, sentences, trials = Random(self.seed), split.sentences, []
-        by_size = defaultdict(list)
-        for phrase in found:
-            by_size[phrase.size].append((wording(sentences, phrase), phrase))
+        """For each recurring phrase, pair its occurrences, and draw a control for each pair.
+
+        A control is another phrase of the same length. Each array holds word rows, with shape
+        (3, pairs, length): the first occurrence, the second, and the control.
+        """
+        random = Random(self.seed)
+        by_length = defaultdict(list)
+        for phrase in phrases:
+            by_length[phrase.size].append((wording(split.sentences, phrase), phrase))
+        trials = []
         for group in groups:
-            own = wording(sentences, group[0])
-            if rivals := [phrase for words, phrase in by_size[len(own)] if words != own]:
-                pairs = combinations(random.sample(group, min(len(group), MOST_OCCURRENCES)), 2)
-                triples = [(*pair, random.choice(rivals)) for pair in pairs]
-                trials.append(np.stack([[rows(split, p) for p in each] for each in triples], 1))
+            group_words = wording(split.sentences, group[0])
+            same_length = by_length[len(group_words)]
+            controls = [phrase for words, phrase in same_length if words != group_words]
+            if not controls:
+                continue
+            sample = random.sample(group, min(len(group), MOST_OCCURRENCES))
+            rows = []
+            for first, second in combinations(sample, 2):
+                triple = first, second, random.choice(controls)
+                rows.append([phrase_rows(split, phrase) for phrase in triple])
+            trials.append(np.stack(rows, axis=1))
         return trials

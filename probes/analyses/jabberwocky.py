@@ -1,4 +1,4 @@
-"""Does the score survive the loss of word meaning? (Hall Maudslay and Cotterell 2021)"""
+"""Score a probe on the same trees with nonsense words (Hall Maudslay and Cotterell 2021)."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -29,8 +29,8 @@ from probes.scoring.dependency import add_baseline
 
 ABOUT = (
     "Nouns, verbs, adjectives and adverbs are replaced by non-words, and the trees stay the same. "
-    "The drop is the part of a score that leans on knowing those words. The chain joins neighbours;"
-    " the majority tree has the edges most frequent in training at each sentence length."
+    "The drop is the part of a score that comes from knowing those words. The chain joins "
+    "neighbours; the majority tree has the edges most frequent in training at each sentence length."
 )
 NOTE = (
     "Jabberwocky: unmarked scores are on the nonsense text; a drop is the ordinary score minus "
@@ -39,15 +39,18 @@ NOTE = (
 
 
 class JabberwockyAnalysis(Analysis):
+    """`analysis=jabberwocky`: replace content words by non-words, and report each score's drop."""
+
     seed: Natural = 0
 
     def check(self, evaluation: Evaluation) -> None:
+        """Require real trees over English text, and a model that can read new text."""
         require_text(evaluation.experiment, "analysis=jabberwocky")
         experiment = evaluation.experiment
         if not {"relations", "brackets"} & experiment.target.offers:
             raise ProbesError(
-                f"analysis=jabberwocky keeps trees and not target={experiment.target.label}. "
-                "Use a probe of target=dependency or constituency."
+                f"analysis=jabberwocky needs trees, which target={experiment.target.label} "
+                "lacks. Use a probe of target=dependency or constituency."
             )
         if experiment.control.own_gold:
             raise ProbesError(
@@ -58,19 +61,25 @@ class JabberwockyAnalysis(Analysis):
             check_english(split.sentences)
 
     def run(self, evaluation: Evaluation) -> Outcome:
-        splits, scorer = evaluation.splits, evaluation.scorer
-        jabberwocky = Jabberwocky(
-            self.seed, [s for each in splits.values() for s in each.sentences]
-        )
+        """Score the nonsense and the ordinary text, and save the nonsense treebanks."""
+        splits = evaluation.splits
+        scorer = evaluation.scorer
+        all_sentences = [sentence for split in splits.values() for sentence in split.sentences]
+        jabberwocky = Jabberwocky(self.seed, all_sentences)
         counts: dict[str, Counter[str]] = {name: Counter() for name in splits}
-        nonsense = [
-            Split(name, [jabberwocky.translate(s, counts[name]) for s in split.sentences])
-            for name, split in splits.items()
-        ]
+        nonsense = []
+        for name, split in splits.items():
+            sentences = [
+                jabberwocky.translate(sentence, counts[name]) for sentence in split.sentences
+            ]
+            nonsense.append(Split(name, sentences))
+
         ordinary = evaluation.score()
-        outcome = Outcome({e.split.name: scorer.score(e) for e in evaluation.examples(*nonsense)})
-        with_trees = "uuas" in next(iter(ordinary.values())).metrics
-        baselines = _baselines(evaluation) if with_trees else {}
+        outcome = Outcome({})
+        for examples in evaluation.examples(*nonsense):
+            outcome.scored[examples.split.name] = scorer.score(examples)
+        has_dependencies = "uuas" in next(iter(ordinary.values())).metrics
+        baselines = _baselines(evaluation) if has_dependencies else {}
         for split in nonsense:
             scored = outcome.scored[split.name]
             _add_ordinary(scored, ordinary[split.name])
@@ -78,37 +87,45 @@ class JabberwockyAnalysis(Analysis):
                 add_baseline(scored, name, tree, split, scorer)
             scored.counts.update(counts[split.name])
             scored.notes.append(NOTE)
-            suffix, write = (
-                ("conllu", conll.write) if split.sentences[0].heads else ("ptb", brackets.write)
-            )
-            outcome.files[f"jabberwocky/{split.name}.{suffix}"] = "".join(
-                map(write, split.sentences)
-            )
+            path = f"jabberwocky/{split.name}"
+            if split.sentences[0].heads:
+                outcome.files[f"{path}.conllu"] = "".join(map(conll.write, split.sentences))
+            else:
+                outcome.files[f"{path}.ptb"] = "".join(map(brackets.write, split.sentences))
         return outcome
 
     @classmethod
     def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        """Tabulate each probe's ordinary and nonsense scores, the drop and the baselines."""
         header = ["split", "metric", "Ordinary", "Jabberwocky", "Drop", "Chain", "Majority"]
         caption = "Jabberwocky, with 95% intervals; those of the drop are paired."
         probes = [(seeds[0], list(_rows(seeds))) for seeds in seed_groups(runs)]
-        return [
-            Section("Jabberwocky", [ABOUT, probe_table("jabberwocky", caption, header, probes)])
-        ]
+        table = probe_table("jabberwocky", caption, header, probes)
+        return [Section("Jabberwocky", [ABOUT, table])]
 
 
 def _rows(seeds: Sequence[Run]) -> Iterator[list[str | Cell]]:
+    """Yield a table row for each main metric of one probe."""
     split = headline_split(seeds[0])
     for metric in listed_metrics(MAIN):
-        key, ordinary = f"{split}/{metric}", f"{split}/ordinary_{metric}"
-        if key in seeds[0].results.metrics:
-            cells = [score_cell(seeds, ordinary), score_cell(seeds, key)]
-            cells.append(difference_cell(seeds, ordinary, seeds, key))
-            cells += [score_cell(seeds, f"{split}/{b}_{metric}") for b in ("chain", "majority")]
-            yield [split, display_name(metric), *cells]
+        nonsense = f"{split}/{metric}"
+        ordinary = f"{split}/ordinary_{metric}"
+        if nonsense in seeds[0].results.metrics:
+            yield [
+                split,
+                display_name(metric),
+                score_cell(seeds, ordinary),
+                score_cell(seeds, nonsense),
+                difference_cell(seeds, ordinary, seeds, nonsense),
+                score_cell(seeds, f"{split}/chain_{metric}"),
+                score_cell(seeds, f"{split}/majority_{metric}"),
+            ]
 
 
 def _add_ordinary(scored: Scored, ordinary: Scored) -> None:
-    nonsense, scored.metrics = scored.metrics, {}
+    """Follow each nonsense score with `ordinary_NAME` and the paired `drop_NAME`."""
+    nonsense = scored.metrics
+    scored.metrics = {}
     for name, score in nonsense.items():
         before = ordinary.metrics[name]
         scored.metrics[name] = score
@@ -122,6 +139,7 @@ def _add_ordinary(scored: Scored, ordinary: Scored) -> None:
 
 
 def _baselines(evaluation: Evaluation) -> dict[str, TreeOfLength]:
+    """Return the baselines that read no words: the chain, and the majority tree if possible."""
     try:
         train = evaluation.training_split()
     except ProbesError as error:

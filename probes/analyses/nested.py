@@ -1,4 +1,4 @@
-"""Do a phrase's edges keep their length, type and direction when a clause comes between?"""
+"""Measure whether a phrase's edges keep their length, type and direction around a clause."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -51,36 +51,40 @@ ABOUT = (
 )
 
 SHOWN_SETS = 200
-_VERB = 2
+_VERB = 2  # its index among the main phrase's five words
 
 
 class NestedSentences(Dataset):
-    """One split for each level."""
+    """The generated sentences, as a dataset with a split for each depth of embedding."""
 
     provenance: Literal["synthetic"] = "synthetic"
     sets: Sets = 200
     seed: Natural = 0
 
     def read(self, request: Request) -> Corpus:
-        return self.corpus(
-            {
-                level: [replace(s, name=f"{level}-{i + 1}") for i, s in enumerate(sentences)]
-                for level, sentences in nested_sets(self.sets, self.seed).items()
-            }
-        )
+        """Generate and number the sentences."""
+        splits = {}
+        for level, sentences in nested_sets(self.sets, self.seed).items():
+            splits[level] = [
+                replace(sentence, name=f"{level}-{number}")
+                for number, sentence in enumerate(sentences, 1)
+            ]
+        return self.corpus(splits)
 
 
 class NestedAnalysis(Analysis):
+    """`analysis=nested`: score one main phrase alone, and with clauses nested inside it."""
+
     sets: Sets = 200
     seed: Natural = 0
 
     def check(self, evaluation: Evaluation) -> None:
+        """Require a distance probe on real dependency trees, and switch to the generated text."""
         require_text(evaluation.experiment, "analysis=nested")
         experiment = evaluation.experiment
-        suits = (
-            isinstance(evaluation.probe, DistanceProbe) and experiment.target.kind == "dependency"
-        )
-        if not suits or experiment.control.own_gold:
+        is_distance_probe = isinstance(evaluation.probe, DistanceProbe)
+        has_dependencies = experiment.target.kind == "dependency"
+        if not is_distance_probe or not has_dependencies or experiment.control.own_gold:
             raise ProbesError(
                 "analysis=nested follows the edges of real dependency trees, which this probe does "
                 "not give. Use a run of probe=polar or probe=distance with target=dependency."
@@ -90,16 +94,19 @@ class NestedAnalysis(Analysis):
                 "analysis=nested makes its own sentences. Drop the dataset settings; "
                 "analysis.sets sets their number."
             )
-        own = NestedSentences(kind=__name__, label="nested", sets=self.sets, seed=self.seed)
-        evaluation.use_dataset(own)
+        dataset = NestedSentences(kind=__name__, label="nested", sets=self.sets, seed=self.seed)
+        evaluation.use_dataset(dataset)
 
     def run(self, evaluation: Evaluation) -> Outcome:
-        scorer, outcome = evaluation.scorer, Outcome({})
+        """Score each level as a whole and on the main phrase's edges, and draw those edges."""
+        scorer = evaluation.scorer
+        outcome = Outcome({})
         assert isinstance(scorer, DependencyScorer)
         points, sentences = {}, {}
         for examples in evaluation.examples(*evaluation.splits.values()):
             level = examples.split.name
-            scored = outcome.scored[level] = scorer.score(examples)
+            scored = scorer.score(examples)
+            outcome.scored[level] = scored
             points[level] = _score_main_phrase(scorer, examples, scored)
             _compare_edges(points[level], points[LEVELS[0]], scored)
             sentences[level] = examples.split.sentences[0]
@@ -107,12 +114,15 @@ class NestedAnalysis(Analysis):
         if evaluation.experiment.figures:
             names = evaluation.experiment.names()
             caption = "{probe} probe, {model} layer {layer} (synthetic data)".format(**names)
-            images = render(partial(main_edges, points, sentences, EDGES), ("png", "pdf"), caption)
+            images = render(
+                partial(plot_main_edges, points, sentences, EDGES), ("png", "pdf"), caption
+            )
             outcome.files |= {f"figures/nested.{kind}": image for kind, image in images.items()}
         return outcome
 
     @classmethod
     def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        """Tabulate each probe's scores by depth of embedding."""
         header = ["trained on", "metric", *_LEVELS.values()]
         caption = "Scores by depth of embedding, with 95% intervals over sentences."
         probes = [(seeds[0], list(_rows(seeds))) for seeds in seed_groups(runs)]
@@ -129,7 +139,7 @@ def _rows(seeds: Sequence[Run]) -> Iterator[list[str | Cell]]:
 
 
 def _score_main_phrase(scorer: DependencyScorer, examples: Examples, scored: Scored) -> np.ndarray:
-    """Tally the main phrase's edges, and give its points, (sets, 5, rank)."""
+    """Tally the main phrase's edges, and return its words' points, (sets, 5, rank)."""
     points = np.empty((scored.units, 5, scorer.probe.blueprint.rank))
     for batch, outputs in scorer.predictions(examples):
         sentences = [examples.split.sentences[member] for member in batch.members]
@@ -137,51 +147,58 @@ def _score_main_phrase(scorer: DependencyScorer, examples: Examples, scored: Sco
         points[batch.members] = outputs["points"][:, words]
         for member, reading in zip(batch.members, scorer.read(sentences, outputs), strict=True):
             for edge, (dependent, head) in EDGES.items():
-                found = _read_edge(scorer, reading, words[dependent], words[head])
-                for metric, value in found.items():
-                    _add(scored, metric, edge, member, value)
+                metrics = _edge_metrics(scorer, reading, words[dependent], words[head])
+                for metric, value in metrics.items():
+                    _tally_edge(scored, metric, edge, member, value)
     return points
 
 
-def _read_edge(
+def _edge_metrics(
     scorer: DependencyScorer, reading: Reading, dependent: int, head: int
 ) -> dict[str, float]:
+    """Score one gold edge: whether it is found, its length, and if possible its type."""
     assert reading.spanning is not None
     assert reading.distances is not None
-    joined = adjacency(reading.spanning)[dependent, head]
-    found = {"main_edge_uuas": joined, "main_edge_distance": reading.distances[dependent, head]}
-    if (edges := reading.edges) is not None:
-        gold: Sentence = reading.sentence
-        known = scorer.probe.blueprint.labels["relations"]
-        typed = known[edges.undirected_type[dependent, head]] == gold.types[dependent]
-        directed = edges.points_to_head[dependent, head]
-        found |= {"main_edge_type_acc": typed, "main_edge_las": joined and typed and directed}
-    return found
+    in_tree = adjacency(reading.spanning)[dependent, head]
+    metrics = {"main_edge_uuas": in_tree, "main_edge_distance": reading.distances[dependent, head]}
+    if reading.edges is not None:
+        relations = scorer.probe.blueprint.labels["relations"]
+        predicted_type = relations[reading.edges.undirected_type[dependent, head]]
+        right_type = predicted_type == reading.sentence.types[dependent]
+        right_direction = reading.edges.points_to_head[dependent, head]
+        metrics["main_edge_type_acc"] = right_type
+        metrics["main_edge_las"] = in_tree and right_type and right_direction
+    return metrics
 
 
 def _compare_edges(points: np.ndarray, alone: np.ndarray, scored: Scored) -> None:
-    """The cosine between each edge and the same edge in the main phrase alone."""
+    """Tally the cosine between each edge and the same edge in the main phrase alone."""
     for edge, (dependent, head) in EDGES.items():
-        here, there = (each[:, head] - each[:, dependent] for each in (points, alone))
-        norms = np.linalg.norm(here, axis=1) * np.linalg.norm(there, axis=1)
-        for member in np.flatnonzero(norms).tolist():
-            cosine = here[member] @ there[member] / norms[member]
-            _add(scored, "main_edge_cosine", edge, member, cosine)
+        vectors = points[:, head] - points[:, dependent]
+        references = alone[:, head] - alone[:, dependent]
+        norms = np.linalg.norm(vectors, axis=1) * np.linalg.norm(references, axis=1)
+        for member in np.flatnonzero(norms).tolist():  # a zero vector has no cosine
+            cosine = vectors[member] @ references[member] / norms[member]
+            _tally_edge(scored, "main_edge_cosine", edge, member, cosine)
 
 
-def _add(scored: Scored, metric: str, edge: str, member: int, value: float) -> None:
+def _tally_edge(scored: Scored, metric: str, edge: str, member: int, value: float) -> None:
     scored.tally(metric).add(member, value, 1)
     scored.breakdown(f"{metric}_by_edge").add(member, value, 1, edge)
 
 
-def main_edges(
+def plot_main_edges(
     points: Mapping[str, np.ndarray],
     first: Mapping[str, Sentence],
     edges: Mapping[str, tuple[int, int]],
 ) -> "Figure":
-    """`points` holds (sets, 5, rank) for each level, and `first` the level's first sentence."""
-    dependents, heads = map(list, zip(*edges.values(), strict=True))
-    vectors = {level: each[:, dependents] - each[:, heads] for level, each in points.items()}
+    """Draw the main phrase's edges at each level: one sentence above, and all of them below.
+
+    `points` holds (sets, 5, rank) for each level, and `first` the level's first sentence.
+    """
+    dependents = [dependent for dependent, _ in edges.values()]
+    heads = [head for _, head in edges.values()]
+    vectors = {level: words[:, dependents] - words[:, heads] for level, words in points.items()}
     plane = _plane(np.concatenate(list(vectors.values())))
     figure = new_figure(3.4 * len(points), 6.6)
     panels = figure.subplots(2, len(points), sharex="row", sharey="row")
@@ -191,14 +208,15 @@ def main_edges(
         above.set_title(fill(" ".join(sentence.forms), 38), fontsize=9)
         above.scatter(*words.T, s=14, color="#333333", zorder=3)
         for place, index in zip(words, main_words(len(sentence)), strict=True):
-            # Away from the middle, where the arrows are.
+            # Put the label on the outer side, clear of the arrows.
             shift, side = (-6, "right") if place[0] < words[:, 0].mean() else (6, "left")
             options: dict[str, Any] = {"textcoords": "offset points", "ha": side, "va": "center"}
             above.annotate(sentence.forms[index], place, (shift, 0), **options)
         above.margins(0.35, 0.15)
         below.set(title=f"{level}: {len(points[level]):,} sentences", xlabel="component 1")
         for index, (name, (dependent, head)) in enumerate(edges.items()):
-            colour, ends = COLOURS[index], vectors[level][:, index] @ plane
+            colour = COLOURS[index]
+            ends = vectors[level][:, index] @ plane
             arrow = {"arrowstyle": "-|>", "color": colour, "linewidth": 1.6}
             above.annotate("", words[dependent], words[head], arrowprops=arrow)
             below.scatter(*ends[:SHOWN_SETS].T, s=7, c=colour, alpha=0.4, linewidths=0, label=name)
@@ -213,7 +231,8 @@ def main_edges(
 
 
 def _plane(vectors: np.ndarray) -> np.ndarray:
-    """The two directions that hold most of the edges' length, (..., rank) -> (rank, 2)."""
+    """Return the top two uncentred principal axes of the vectors, (..., rank) -> (rank, 2)."""
     rows = vectors.reshape(-1, vectors.shape[-1])
-    axes = np.linalg.eigh(rows.T @ rows)[1][:, :-3:-1]
-    return np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
+    _, eigenvectors = np.linalg.eigh(rows.T @ rows)  # in ascending order
+    axes = eigenvectors[:, ::-1][:, :2]
+    return np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))  # rank 1 has only one

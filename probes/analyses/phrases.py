@@ -1,4 +1,4 @@
-"""What the analyses of phrases share: where a probe puts words, and a figure of conditions."""
+"""What the analyses of phrases share: the points that a probe gives to words, and one figure."""
 
 import copy
 from collections.abc import Mapping
@@ -26,57 +26,63 @@ _BLOCK_ROWS = 4096
 
 
 def require_tree_geometry(evaluation: Evaluation, analysis: str) -> None:
+    """Refuse a run unless it is a distance probe on real trees, and not on a control task."""
     experiment = evaluation.experiment
-    suits = isinstance(evaluation.probe, DistanceProbe) and "depths" in experiment.target.offers
-    if not suits or experiment.control.own_gold:
+    is_distance_probe = isinstance(evaluation.probe, DistanceProbe)
+    has_trees = "depths" in experiment.target.offers
+    if not is_distance_probe or not has_trees or experiment.control.own_gold:
         raise ProbesError(
-            f"analysis={analysis} needs the points of words in real trees, which this run does not "
-            "give. Use a run of probe=euclidean or poincare with target=constituency or dependency."
+            f"analysis={analysis} needs a distance probe that was fitted to real trees. "
+            "Use a run of probe=euclidean or poincare with target=constituency or dependency."
         )
 
 
-class Space:
-    """The saved probe in float64, and a twin whose B is random."""
+class ProbeSpace:
+    """Maps words to points with the saved probe in float64, or with an untrained copy of it."""
 
     def __init__(self, evaluation: Evaluation, seed: int) -> None:
         probe = copy.deepcopy(evaluation.probe).double()
         assert isinstance(probe, DistanceProbe)
-        self.setup, self.probe, self.geometry = evaluation.setup, probe, probe.geometry
+        self.setup = evaluation.setup
+        self.probe = probe
+        self.geometry = probe.geometry
         self.bracketed = "brackets" in evaluation.experiment.target.offers
         self.seed = seed
 
     def positions(self, split: Split, probe: DistanceProbe | None = None) -> Tensor:
-        """(words, rank), in the order of the split."""
+        """Return each word's point, (words, rank). The default probe is the saved one."""
+        probe = probe or self.probe
         (vectors,) = self.setup.vectors([split])
         blocks = torch.arange(split.words).split(_BLOCK_ROWS)
-        return torch.cat(
-            [(probe or self.probe).positions(vectors.take(b).double()) for b in blocks]
-        )
+        return torch.cat([probe.positions(vectors.take(block).double()) for block in blocks])
 
     def untrained(self, split: Split) -> DistanceProbe:
-        """A Gaussian B on standardised input, with points as far out as the trained B's.
+        """Copy the probe with a Gaussian B on standardised input, as a baseline.
 
-        The size matters because a curved space is flat near the origin.
+        B is scaled so that its outputs on `split` are as long as the trained B's. That matters
+        because a curved space is nearly flat close to the origin.
         """
-        sample = self.setup.vectors([split])[0].sample().double()
-        twin, generator = copy.deepcopy(self.probe), torch.Generator().manual_seed(self.seed)
-        weight = twin.projection.weight.normal_(generator=generator)
+        (vectors,) = self.setup.vectors([split])
+        sample = vectors.sample().double()
         scaling = input_scaling(sample, "standardise")
         assert scaling is not None
+        untrained = copy.deepcopy(self.probe)
+        generator = torch.Generator().manual_seed(self.seed)
+        weight = untrained.projection.weight.normal_(generator=generator)
         weight *= scaling
-        weight *= self.probe.projection(sample).norm() / twin.projection(sample).norm()
-        return twin
+        weight *= self.probe.projection(sample).norm() / untrained.projection(sample).norm()
+        return untrained
 
 
-def rows(split: Split, phrase: Occurrence) -> np.ndarray:
-    """The rows of a phrase's words among the split's."""
+def phrase_rows(split: Split, phrase: Occurrence) -> np.ndarray:
+    """Return the row numbers of a phrase's words among all the words of the split."""
     return np.asarray(split.starts[phrase.sentence] + np.arange(phrase.start, phrase.end))
 
 
-def conditions(
+def plot_conditions(
     splits: Mapping[str, Mapping[str, object]], names: Mapping[str, str], label: str
 ) -> "Figure":
-    """A panel for each split and a row for each metric in `names`, with a dot for each phrase."""
+    """Draw a panel for each split, a row for each metric in `names`, and a dot for each phrase."""
     figure = new_figure(4.5 + 2 * len(splits), 1.5 + 0.55 * len(names))
     figure.suptitle(
         f"{label[0].upper()}{label[1:]}\nDots: phrases. Black: mean and 95% interval", size=9
@@ -91,7 +97,8 @@ def conditions(
             heights = row + random.uniform(-0.25, 0.25, len(values))
             axes.scatter(values, heights, s=8, color=colour, alpha=0.45, linewidths=0)
             axes.plot(np.mean(values), row, "|", color="black", markersize=14, markeredgewidth=1.5)
-            if bounds := interval(tally):
+            bounds = interval(tally)
+            if bounds:
                 axes.plot(bounds, (row, row), color="black", linewidth=2)
         axes.set_title(f"{split} ({len(values)} phrases)")
     panels[0].set_yticks(range(len(names)), list(names.values()))

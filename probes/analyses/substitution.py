@@ -1,11 +1,11 @@
-"""Do a phrase's points stay where they were when its words change and its structure does not?"""
+"""Measure how far a phrase's points move when its words are replaced."""
 
 from collections import defaultdict
 from functools import partial
 from random import Random
 
 from probes.analyses.base import Analysis
-from probes.analyses.phrases import Space, conditions, require_tree_geometry, rows
+from probes.analyses.phrases import ProbeSpace, phrase_rows, plot_conditions, require_tree_geometry
 from probes.core.errors import ProbesError
 from probes.core.parts import Natural, Positive
 from probes.data.sentence import Sentence, Split
@@ -16,6 +16,7 @@ from probes.pipeline.evaluate import Evaluation, require_text
 from probes.pipeline.outcome import Outcome
 from probes.scoring.base import Scored
 
+# A phrase, and its sentence after each kind of substitution.
 Trial = tuple[Occurrence, dict[str, Sentence]]
 
 CONDITIONS = {
@@ -32,6 +33,12 @@ COLUMNS = {
 
 
 class Substitution(Analysis):
+    """`analysis=substitution`: swap in words with the same tags, other tags, or another tree.
+
+    The score is the mean distance that the phrase's points move, divided by the mean distance
+    between them before the swap.
+    """
+
     caption = (
         "How far a phrase's points move when its words are swapped, over the mean distance "
         "between them."
@@ -42,29 +49,39 @@ class Substitution(Analysis):
     seed: Natural = 0
 
     def check(self, evaluation: Evaluation) -> None:
+        """Require a distance probe on real trees, and a model that can read new text."""
         require_tree_geometry(evaluation, "substitution")
         require_text(evaluation.experiment, "analysis=substitution")
 
     def run(self, evaluation: Evaluation) -> Outcome:
-        space, splits = Space(evaluation, self.seed), evaluation.splits
+        """Score each split, and draw its phrases' displacements."""
+        space = ProbeSpace(evaluation, self.seed)
+        splits = evaluation.splits
+        # Choose every split's phrases first, so that a refusal comes before any extraction.
         trials = {name: self._trials(split, space.bracketed) for name, split in splits.items()}
-        scored = {name: _score(space, split, trials[name]) for name, split in splits.items()}
         label = "how far the phrase's points move, over the mean distance between them"
-        for name, each in scored.items():
-            each.figures["substitution"] = partial(
-                conditions, {name: each.metrics}, CONDITIONS, label
+        scored = {}
+        for name, split in splits.items():
+            scored[name] = _score(space, split, trials[name])
+            panels = {name: scored[name].metrics}
+            scored[name].figures["substitution"] = partial(
+                plot_conditions, panels, CONDITIONS, label
             )
         return Outcome(scored)
 
     def _trials(self, split: Split, bracketed: bool) -> list[Trial]:
-        found, random = occurrences(split.sentences, bracketed), Random(self.seed)
-        swapper, by_sentence = Swapper(split.sentences, found, self.seed), defaultdict(list)
-        for phrase in found:
+        """Choose up to `phrases` phrases that can be swapped, at most one from each sentence."""
+        all_phrases = occurrences(split.sentences, bracketed)
+        random = Random(self.seed)
+        swapper = Swapper(split.sentences, all_phrases, self.seed)
+        by_sentence = defaultdict(list)
+        for phrase in all_phrases:
             by_sentence[phrase.sentence].append(phrase)
         trials: list[Trial] = []
         for phrases in random.sample(list(by_sentence.values()), len(by_sentence)):
             for phrase in random.sample(phrases, len(phrases)):
-                if variants := swapper.variants(phrase):
+                variants = swapper.variants(phrase)
+                if variants:
                     trials.append((phrase, variants))
                     break
             if len(trials) == self.phrases:
@@ -78,18 +95,26 @@ class Substitution(Analysis):
         return trials
 
 
-def _score(space: Space, split: Split, trials: list[Trial]) -> Scored:
-    swapped = Split(f"{split.name}_swapped", [each[kind] for _, each in trials for kind in KINDS])
-    before, after = space.positions(split), space.positions(swapped)
-    scored = Scored(len(trials), unit="phrase", sentences=[each.sentence for each, _ in trials])
+def _score(space: ProbeSpace, split: Split, trials: list[Trial]) -> Scored:
+    """Tally each phrase's displacement under each kind of swap, and each control's gap."""
+    new_sentences = [variants[kind] for _, variants in trials for kind in KINDS]
+    swapped = Split(f"{split.name}_swapped", new_sentences)
+    before = space.positions(split)
+    after = space.positions(swapped)
+    source_sentences = [phrase.sentence for phrase, _ in trials]
+    scored = Scored(len(trials), unit="phrase", sentences=source_sentences)
     scored.counts["phrases"] = len(trials)
+    same_tags, *controls = KINDS
     for unit, (phrase, _) in enumerate(trials):
-        original, moves = before[rows(split, phrase)], {}
+        original = before[phrase_rows(split, phrase)]
         size = inner_distances(space.geometry, original).mean().clamp_min(1e-12)
-        for copy, kind in enumerate(KINDS, unit * len(KINDS)):
-            moved = after[rows(swapped, phrase._replace(sentence=copy))]
-            moves[kind] = float(space.geometry.separation(original, moved).mean() / size)
-            scored.tally(f"{kind}_displacement").add(unit, moves[kind], 1)
-        for kind in KINDS[1:]:
-            scored.tally(f"{kind}_displacement_gap").add(unit, moves[kind] - moves[KINDS[0]], 1)
+        displacement = {}
+        for offset, kind in enumerate(KINDS):
+            new_phrase = phrase._replace(sentence=unit * len(KINDS) + offset)
+            moved = after[phrase_rows(swapped, new_phrase)]
+            displacement[kind] = float(space.geometry.separation(original, moved).mean() / size)
+            scored.tally(f"{kind}_displacement").add(unit, displacement[kind], 1)
+        for kind in controls:
+            gap = displacement[kind] - displacement[same_tags]
+            scored.tally(f"{kind}_displacement_gap").add(unit, gap, 1)
     return scored
