@@ -80,5 +80,5 @@ def test_stored_sweeps_and_evaluations_are_reported_together(cli, stored):
     reported = cli("report", home)
     assert reported.status == 0, reported.err
     assert "Left out" not in reported.err
-    assert len(probes.read_runs(home)) == 11
+    assert len(probes.read_runs(home)) == 12
     assert "damaged" not in cli("cache", "list", "--cache-dir", home / "cache").out
