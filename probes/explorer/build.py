@@ -1,11 +1,11 @@
 """Gathering what the explorer shows.
 
-The page gets two structures. `overview` has the layers, their curves and the sentences.
-`predictions[layer][sentence]` has:
+`overview` has the layers, their curves and the sentences. `gold_distances` has an entry for each
+sentence, and `predictions[layer][sentence]` has:
 
     tree, verdicts, goldVerdicts, score   see `Judge.compare`
-    distances                             see `lower_triangle`
-    heads, steps                          see `head_choices`
+    distances                             see `pack_distances`
+    heads, steps                          see `pack_steps`
 """
 
 import logging
@@ -26,7 +26,8 @@ from probes.data.readers import brackets, conll
 from probes.data.sentence import Sentence, Split
 from probes.data.spacing import as_written
 from probes.explorer.layers import Layers, predictions_file
-from probes.explorer.readings import MOST_WORDS_WITH_NUMBERS, Reader, lower_triangle
+from probes.explorer.packing import pack_distances
+from probes.explorer.readings import MOST_WORDS_WITH_NUMBERS, Reader
 from probes.explorer.verdicts import Judge
 from probes.metrics.names import display_name
 from probes.pipeline.activations import Memo
@@ -51,6 +52,7 @@ class Contents:
     about: str
     notes: list[str]
     overview: dict[str, Any]
+    gold_distances: list[list[int] | None]
     predictions: list[list[dict[str, Any]]]
 
 
@@ -105,7 +107,10 @@ class Explorer:
         self._note_omissions(sentences)
         about = self._about(len(members), len(scored))
         notes = list(map(_without_folders, self.notes))
-        return Contents(self._title(), about, notes, self._overview(sentences), predictions)
+        shown_gold = [*map(self._added_gold, self.added), *(gold[member] for member in members)]
+        gold_distances = list(map(self._gold_distances, shown_gold, predictions[0]))
+        overview = self._overview(sentences)
+        return Contents(self._title(), about, notes, overview, gold_distances, predictions)
 
     def _reader(self, run: Run) -> Reader:
         reader = Reader(run, self.device, self.model, self.memo)
@@ -157,8 +162,9 @@ class Explorer:
                 note = "Distances or probabilities are missing: the model was not at hand."
                 self._leave_out(note, error)
                 return
-            for prediction, sentence_vectors in zip(layer, vectors, strict=True):
-                prediction |= reader.numbers(sentence_vectors)
+            for prediction, member, sentence_vectors in zip(layer, members, vectors, strict=True):
+                sentence = corpus.sentences[member]
+                prediction |= reader.numbers(sentence, sentence_vectors, self._punctuation)
 
     def _added_gold(self, sentence: Sentence) -> Sentence | None:
         """A sentence from a treebank brings its gold tree, if that is of the probe's kind."""
@@ -178,7 +184,7 @@ class Explorer:
             punctuation = "none" if self._punctuation == "none" else choose_convention([sentence])
             tree = reader.parse(sentence, sentence_vectors, punctuation)
             compared = self.judge.compare(self._added_gold(sentence), tree, punctuation)
-            predictions.append(compared | reader.numbers(sentence_vectors))
+            predictions.append(compared | reader.numbers(sentence, sentence_vectors, punctuation))
         return predictions
 
     def _describe(self, sentence: Sentence, gold: Sentence | None) -> dict[str, Any]:
@@ -191,9 +197,15 @@ class Explorer:
         }
         if gold is not None:
             described["gold"] = self.judge.items(gold)
-            if len(gold) <= MOST_WORDS_WITH_NUMBERS:
-                described["goldDistances"] = lower_triangle(self.judge.distances(gold))
         return described
+
+    def _gold_distances(
+        self, gold: Sentence | None, prediction: dict[str, Any]
+    ) -> list[int] | None:
+        """They are shown only beside predicted ones."""
+        if gold is None or "distances" not in prediction:
+            return None
+        return pack_distances(self.judge.distances(gold))
 
     def _overview(self, sentences: list[dict[str, Any]]) -> dict[str, Any]:
         layers, judge = self.layers, self.judge
@@ -228,7 +240,7 @@ class Explorer:
             f"All {total:,}" if shown == total else f"A random sample of {shown:,} of the {total:,}"
         )
         about = f"{amount} {split} sentences of {_short_name(run['dataset'])}"
-        if run["dataset.limit"]:
+        if run["dataset.limit"] == total:
             about += f" (dataset.limit={run['dataset.limit']})"
         if self.added:
             about += f", and {len(self.added):,} added"

@@ -9,8 +9,11 @@ import numpy as np
 import torch
 
 from probes.core.errors import ProbesError
+from probes.data.punctuation import scored_words
 from probes.data.sentence import Sentence, Split
+from probes.explorer.packing import pack_distances, pack_steps
 from probes.methods.base import Probe
+from probes.methods.offset import OffsetProbe
 from probes.pipeline.activations import Memo, Setup
 from probes.pipeline.evaluate import changed_experiment, check_model, read_probe, restore_probe
 from probes.report.runs import Run
@@ -63,21 +66,18 @@ class Reader:
         scorer = self.setup.experiment.scorer(self.probe, punctuation)
         return scorer.parse([sentence], self._predict(vectors))[0]
 
-    def numbers(self, vectors: torch.Tensor) -> dict[str, Any]:
-        """What the page shows for each word of one sentence: see build.py."""
-        if vectors.shape[1] > MOST_WORDS_WITH_NUMBERS:
+    def numbers(
+        self, sentence: Sentence, vectors: torch.Tensor, punctuation: str
+    ) -> dict[str, Any]:
+        """One sentence's head probabilities if the probe has them, or else its distances."""
+        if len(sentence) > MOST_WORDS_WITH_NUMBERS:
             return {}
+        if isinstance(self.probe, OffsetProbe):
+            return pack_steps(self.probe.steps(vectors[0]), scored_words(sentence, punctuation))
         outputs = self._predict(vectors)
         if "distances" in outputs:
-            return {"distances": lower_triangle(outputs["distances"][0])}
+            return {"distances": pack_distances(outputs["distances"][0])}
         return {}
 
     def _predict(self, vectors: torch.Tensor) -> Outputs:
         return to_arrays(self.probe.predict(vectors))
-
-
-def lower_triangle(distances: np.ndarray) -> list[int]:
-    """The distances below the diagonal, row by row, in whole tenths; (n, n) -> n (n - 1) / 2."""
-    below = distances[np.tril_indices(len(distances), -1)]
-    tenths: list[int] = np.rint(10.0 * below).astype(int).tolist()
-    return tenths

@@ -17,7 +17,6 @@ def render_page(contents: Contents) -> str:
     """The page with its data. An import map holds the scripts, so they stay ordinary modules."""
     scripts = sorted(_SOURCE.glob("*.js"))
     modules = {path.name: _data_url(path, "text/javascript") for path in scripts}
-    predictions = json.dumps(contents.predictions, separators=(",", ":")).encode()
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     template = environment.from_string((_SOURCE / "index.html").read_text(encoding="utf-8"))
@@ -30,8 +29,15 @@ def render_page(contents: Contents) -> str:
         stylesheet=_data_url(_SOURCE / "style.css", "text/css"),
         import_map={"imports": modules},
         overview=contents.overview,
-        predictions=base64.b64encode(gzip.compress(predictions, 6, mtime=0)).decode(),
+        gold_distances=_compressed(contents.gold_distances),
+        predictions=_compressed(contents.predictions),
     )
+
+
+def _compressed(value: object) -> str:
+    """JSON, gzipped, in base64."""
+    text = json.dumps(value, separators=(",", ":"))
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
 def _data_url(path: Path, media_type: str) -> str:

@@ -5,10 +5,21 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from probes.cli.main import main
-from tests.support import DEMO
+from tests.support import DEMO, save_tiny_model
+
+
+def unpacked(packed, size):
+    """The distances that the page holds for a sentence, (size, size)."""
+    differences = np.zeros((size, size))
+    differences[np.tril_indices(size, -1)] = packed
+    below = np.zeros((size, size))
+    for row in range(1, size):
+        below[row, :row] = below[row - 1, :row] + differences[row, :row].cumsum()
+    return (below + below.T) / 10
 
 
 @dataclass
@@ -19,7 +30,7 @@ class Page:
 
     def __post_init__(self):
         self.html = self.path.read_text(encoding="utf-8")
-        scripts = dict(re.findall(r'<script id="(\w+)"[^>]*>(.*?)</script>', self.html))
+        scripts = dict(re.findall(r'<script id="([\w-]+)"[^>]*>(.*?)</script>', self.html))
         self.overview = json.loads(scripts["overview"])
         self.predictions = json.loads(gzip.decompress(base64.b64decode(scripts["predictions"])))
 
@@ -53,3 +64,9 @@ def sweep(quick, tmp_path_factory):
         place = f"hydra.run.dir={folder / str(number)}"
         assert main(["train", *quick, *DEMO, "probe=polar", *own, place]) == 0
     return folder
+
+
+@pytest.fixture(scope="session")
+def incremental(train, tmp_path_factory):
+    model = save_tiny_model(tmp_path_factory.mktemp("tiny-gpt2"), "gpt2")
+    return train("probe=incremental", f"model.name={model}")

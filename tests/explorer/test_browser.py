@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.explorer.conftest import unpacked
+
 MARKUP = "</script><img src=x onerror=alert(1)> &amp; <!-- {{x}} \x07"
 HEBREW = "הילד אכל תפוח"
 
@@ -66,7 +68,8 @@ def test_keys_move_through_a_sweep_and_the_link_restores_the_view(page, visit):
     tab.keyboard.press("ArrowRight")
     tab.keyboard.press("ArrowRight")
     shown = tab.locator(".word text:last-child").all_text_contents()
-    assert shown[:3] == [f"{tenths / 10:.1f}" for tenths in prediction["distances"][1:3]] + [""]
+    expected = [f"{value:.1f}" for value in unpacked(prediction["distances"], len(shown))[2]]
+    assert shown == [*expected[:2], "", *expected[3:]]
     link = tab.url[tab.url.index("#") :]
     assert link == "#sentence=2&layer=2&word=3"
     assert visit(page, link).inner_text("main") == tab.inner_text("main")
@@ -122,6 +125,18 @@ def test_right_to_left_text_on_a_narrow_screen(page, visit):
     assert first > second > third
     tab.keyboard.press("j")
     assert tab.evaluate("document.documentElement.scrollWidth") == 340
+
+
+def test_stepping_through_the_words(incremental, explore, visit):
+    written = explore(incremental)
+    tab = visit(written, "#sentence=1&step=2&word=1")
+    tab.keyboard.press(".")
+    expect(tab.locator(".predicted")).to_have_count(3)
+    history = written.predictions[0][0]["heads"][0]
+    choices = [value for start, value in history if start <= 3][-1]
+    shown = tab.locator("#word td:nth-child(2)").all_text_contents()
+    assert shown == [f"{percent}%" for *_, percent in choices]
+    assert "step=3" in tab.url
 
 
 def test_phrase_trees(train, explore, visit):

@@ -10,7 +10,7 @@ import probes
 from probes.data.sentence import Sentence
 from probes.explorer.build import is_right_to_left
 from probes.explorer.verdicts import Judge
-from tests.explorer.conftest import Page
+from tests.explorer.conftest import Page, unpacked
 from tests.support import ROOT, sentence, write_treebank
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -89,10 +89,24 @@ def test_a_sample_and_added_sentences_match_the_probe(sweep, explore, tmp_path):
         probe = probes.load(sweep / str(layer))
         for shown, prediction in zip(sentences, page.predictions[layer], strict=True):
             distances = probe.distances(shown["words"])
-            below = distances[np.tril_indices(len(distances), -1)]
-            assert np.array(prediction["distances"]) / 10 == pytest.approx(below, abs=0.07)
+            assert unpacked(prediction["distances"], len(distances)) == pytest.approx(
+                distances, abs=0.07
+            )
         heads = [head for head, _ in page.predictions[layer][0]["tree"]]
         assert heads == list(probe.parse(text).heads)
+
+
+def test_head_probabilities_at_each_step_are_those_of_the_probe(incremental, explore):
+    text = "The baker follows the nurse ."
+    (layer,) = explore(incremental, "--sentence", text).predictions
+    arcs = probes.load(incremental).arcs(text)
+    for (step, word), choices in arcs.groupby(["step", "word"]):
+        percents = 100 * choices.groupby("head").probability.sum()
+        shown = [value for start, value in layer[0]["heads"][word - 1] if start <= step][-1]
+        assert shown[0][2] == pytest.approx(percents.max(), abs=1)
+        assert [percent for *_, percent in shown] == pytest.approx(
+            [percents[head] for head, *_ in shown], abs=1
+        )
 
 
 def test_an_evaluation_shows_its_own_data(polar_run, cli, explore, tmp_path):

@@ -24,10 +24,11 @@ export function showCurve(curve, current, sentenceIndex, onPick) {
   const look = { "font-family": FONT, "font-size": 10, fill: MUTED };
   const picture = svg("svg", { width, height: HEIGHT, ...about, ...look });
   picture.append(...drawAxes(x, y, width));
+  const loneInterval = { stroke: BLUE, "stroke-width": 40, "stroke-linejoin": "bevel" };
   const band = [...points(curve.low), ...points(curve.high).reverse()].join(" ");
   picture.append(
     svg("path", { d: `M${x(current)} ${y(0)}V${y(100)}`, stroke: "#c3cbd4" }),
-    svg("polygon", { points: band, fill: BLUE, stroke: BLUE, opacity: 0.18 }),
+    svg("polygon", { points: band, fill: BLUE, opacity: 0.18, ...(span ? {} : loneInterval) }),
   );
 
   const legend = [];

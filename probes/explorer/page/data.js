@@ -1,9 +1,10 @@
-// What `probes explore` wrote into the page. build.py describes both structures.
+// What `probes explore` wrote into the page. build.py describes it.
 
 export const overview = JSON.parse(document.getElementById("overview").textContent);
 
 /** predictions[layer index][sentence index] */
-export const predictions = await unpack(document.getElementById("predictions").textContent);
+export const predictions = await decompress("predictions");
+export const goldDistances = await decompress("gold-distances");
 
 /** Words count from 1. These two heads are not words. */
 export const ROOT = 0;
@@ -16,8 +17,8 @@ export const WRONG_LABEL = "l";
 export const UNSCORED = "-";
 export const NO_GOLD = "?";
 
-function unpack(base64) {
-  const text = atob(base64);
+function decompress(id) {
+  const text = atob(document.getElementById(id).textContent);
   const bytes = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) {
     bytes[index] = text.charCodeAt(index);
@@ -26,12 +27,17 @@ function unpack(base64) {
   return new Response(stream).json();
 }
 
-/** The distance between two words. Only the lower triangle is stored, in tenths. */
-export function distance(triangle, word, other) {
-  if (word === other) return 0;
-  const row = Math.max(word, other) - 1;
-  const column = Math.min(word, other) - 1;
-  return triangle[(row * (row - 1)) / 2 + column] / 10;
+/** One word's distance to each of `length` words. This undoes `pack_distances` in packing.py. */
+export function distancesFrom(packed, length, word) {
+  // below[i][j] is for words j < i, and is 0 elsewhere.
+  const below = Array.from({ length: length + 1 }, () => new Array(length + 1).fill(0));
+  let next = 0;
+  for (let i = 2; i <= length; i++) {
+    for (let j = 1; j < i; j++) {
+      below[i][j] = packed[next++] + below[i - 1][j] + below[i][j - 1] - below[i - 1][j - 1];
+    }
+  }
+  return below.slice(1).map((row, index) => (row[word] + below[word][index + 1]) / 10);
 }
 
 /** A history lists [step, value] for each step at which the value changed. */

@@ -28,7 +28,13 @@ function show() {
   const sentence = overview.sentences[state.sentence];
   const prediction = predictions[state.layer][state.sentence];
   const step = (prediction.steps && state.step) || sentence.words.length;
-  view = { sentence, prediction, step, ...trees(sentence, prediction, step) };
+  view = {
+    index: state.sentence,
+    sentence,
+    prediction,
+    step,
+    ...trees(sentence, prediction, step),
+  };
   matches = matching(state);
   showSentence();
   showLayers();

@@ -1,6 +1,6 @@
 // The panel about one word: its head probabilities, or its distances to the other words.
 
-import { distance, headChoices, LATER, overview, ROOT } from "data.js";
+import { distancesFrom, goldDistances, headChoices, LATER, overview, ROOT } from "data.js";
 import { BLUE, byId, html, svg } from "elements.js";
 import { VERDICT_NAMES } from "legend.js";
 
@@ -68,19 +68,23 @@ function headTable(view, word, shades) {
 }
 
 function distanceTable(view, word, shades) {
-  const words = view.sentence.words.map((_, index) => index + 1);
-  const others = words
-    .filter((other) => other !== word)
-    .map((other) => ({ other, value: distance(view.prediction.distances, word, other) }))
+  const { length } = view.sentence.words;
+  const packedGold = goldDistances[view.index];
+  const gold = packedGold ? distancesFrom(packedGold, length, word) : [];
+  const others = distancesFrom(view.prediction.distances, length, word)
+    .map((value, index) => ({ other: index + 1, value }))
+    .filter(({ other }) => other !== word)
     .sort((a, b) => a.value - b.value);
   const furthest = others.at(-1)?.value || 1;
   const rows = others.map(({ other, value }) => {
     shades.set(other, { strength: (1 - value / furthest) ** 2, text: value.toFixed(1) });
-    const gold = view.sentence.goldDistances;
-    const inGold = gold ? distance(gold, word, other) : "";
-    return [[nameOf(view, other)], [bar(value / furthest), value.toFixed(1)], [inGold]];
+    return [
+      [nameOf(view, other)],
+      [bar(value / furthest), value.toFixed(1)],
+      [gold[other - 1] ?? ""],
+    ];
   });
-  return table(["Nearest words", "Predicted", view.sentence.gold ? "Gold" : ""], rows);
+  return table(["Nearest words", "Predicted", packedGold ? "Gold" : ""], rows);
 }
 
 function bar(share) {
