@@ -8,6 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.explorer.conftest import unpacked
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "</script><img src=x onerror=alert(1)> &amp; <!-- {{x}} \x07"
 HEBREW = "הילד אכל תפוח"
 
