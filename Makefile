@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile -c constraints.txt
 FETCH := from huggingface_hub import snapshot_download as fetch; \
 	fetch("google-bert/bert-base-cased", allow_patterns=["*.json", "*.txt", "*.safetensors"])
 
-.PHONY: demo install test test-slow lint docs gpu-check
+.PHONY: demo install test test-slow lint lint-page docs gpu-check
 
 demo: WITH_BERT := yes
 demo: .venv/installed
@@ -38,6 +38,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/mypy benchmarks examples train.py evaluate.py
 	$(BIN)/lint-imports
+
+# The explorer's scripts and style sheet. This needs Node.js.
+lint-page:
+	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
 
 # A broken link or anchor fails the build.
 docs: .venv/installed-dev
