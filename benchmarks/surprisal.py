@@ -11,6 +11,7 @@ from minicons.scorer import IncrementalLMScorer
 
 from probes.core.hardware import Hardware
 from probes.core.workspace import Workspace
+from probes.data.stimuli.items import join_regions
 from probes.data.stimuli.suites import load_suite
 from probes.models.surprisal import LanguageModel
 from probes.models.text import TextEncoder, TextModel
@@ -26,7 +27,9 @@ def main(limit: int = 10) -> None:
     other = IncrementalLMScorer(NAME, str(hardware.device))
 
     def ours(some: list[str]) -> list[float]:
-        return [bits.sum() for bits in own.bits([own.tokenize([text]) for text in some])]
+        return [
+            bits.sum() for bits in own.bits([own.tokenize(join_regions([text])) for text in some])
+        ]
 
     def minicons(some: list[str]) -> list[float]:
         options = {"reduction": lambda x: -x.sum(0).item(), "base_two": True, "bos_token": True}

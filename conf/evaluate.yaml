@@ -1,4 +1,4 @@
-# Settings of `probes evaluate`. Whatever is not named comes from the saved probe.
+# Settings of `probes evaluate`. With run=, whatever is not named comes from the saved probe.
 defaults:
   - common
   - _self_
@@ -9,7 +9,7 @@ defaults:
   # The probe's own target stays, whichever one the dataset would choose for training.
   - override target: null
 
-run: ???
+run: null  # a saved probe; behaviour and patch need none, only model=NAME
 precision: null
 other_weights: false  # true applies the probe to another model of the same width
 

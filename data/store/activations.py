@@ -18,8 +18,10 @@ from tqdm import tqdm
 from probes.core.errors import ProbesError
 from probes.core.files import digest, readable_size
 from probes.core.messages import is_watched
+from probes.core.threads import adapt_threads
 from probes.core.workspace import Workspace
 from probes.data.sentence import Split
+from probes.data.store.earlier import earlier_entries
 from probes.data.store.entry import Entry, EntryWriter, Pieces, entry_bytes, lock_path, store_folder
 from probes.data.store.sharing import Lookup, Wholes
 from probes.data.store.transfer import Download
@@ -35,8 +37,13 @@ Missing = dict[int, np.ndarray]  # for some layers, whether each sentence has to
 
 
 class ActivationStore:
-    def __init__(self, cache_dir: Path) -> None:
-        self.folder, self._workspace = store_folder(cache_dir), Workspace.at(cache_dir=cache_dir)
+    """The word vectors under `cache_dir`. With a `temporary` folder, new ones go there instead."""
+
+    def __init__(self, cache_dir: Path, temporary: Path | None = None) -> None:
+        self.folder = store_folder(temporary or cache_dir)
+        self._workspace = Workspace.at(cache_dir=temporary or cache_dir)
+        self._lasting = Workspace.at(cache_dir=cache_dir)
+        self._setting = "TMPDIR" if temporary else "cache_dir"  # which moves the folder
         self.extraction_seconds = 0.0
 
     def fetch(
@@ -57,7 +64,11 @@ class ActivationStore:
         lookups = [Lookup(self._workspace, encoder, split, wholes) for split in splits]
         distinct = {lookup.name: lookup for lookup in lookups}
         found = {name: _entries(lookup, layers) for name, lookup in distinct.items()}
-        if pending := [distinct[name] for name in found if found[name].keys() != set(layers)]:
+        for name, lookup in distinct.items():
+            if found[name].keys() != set(layers):
+                found[name] = earlier_entries(self._lasting, encoder, lookup.split, layers, wholes)
+        pending = [distinct[name] for name in found if found[name].keys() != set(layers)]
+        if pending:
             started = time.perf_counter()
             self._extract_all(encoder, pending, layers, also)
             self.extraction_seconds += time.perf_counter() - started
@@ -72,7 +83,8 @@ class ActivationStore:
         if len(entries) == 1:
             return entries[0]
         sizes = [len(entry.scales) for entry in entries]
-        owners, rows = np.arange(len(sizes)).repeat(sizes), np.concatenate([*map(np.arange, sizes)])
+        owners = np.arange(len(sizes)).repeat(sizes)
+        rows = np.concatenate([np.arange(size) for size in sizes])
         values = Pieces([entry.values for entry in entries], owners, rows)
         return Entry(values, np.concatenate([entry.scales for entry in entries]), {})
 
@@ -100,8 +112,8 @@ class ActivationStore:
         except OSError as error:
             raise ProbesError(
                 f"Could not write to the activation store {self.folder} "
-                f"({error.strerror or error}). Free some room, or set cache_dir to a folder "
-                "that you can write to."
+                f"({error.strerror or error}). Free some room, or set {self._setting} to a "
+                "folder that you can write to."
             ) from None
         finally:
             encoder.release()
@@ -113,7 +125,7 @@ class ActivationStore:
         if size > free:
             raise ProbesError(
                 f"The vectors need {readable_size(size)} and {self.folder} has "
-                f"{readable_size(free)} free. Run `probes cache clear`, or set cache_dir."
+                f"{readable_size(free)} free. Run `probes cache clear`, or set {self._setting}."
             )
         log.info("Extracting %s of vectors from %s", readable_size(size), encoder.name)
 
@@ -134,7 +146,9 @@ class ActivationStore:
 
 
 def _entries(lookup: Lookup, layers: Sequence[int]) -> dict[int, Entry]:
-    return {layer: each for layer in layers if isinstance(each := lookup.find(layer), Entry)}
+    """The entries of those layers that are stored whole."""
+    found = {layer: lookup.find(layer) for layer in layers}
+    return {layer: entry for layer, entry in found.items() if isinstance(entry, Entry)}
 
 
 def _extract(lookup: Lookup, wanted: Missing) -> None:
@@ -146,8 +160,8 @@ def _extract(lookup: Lookup, wanted: Missing) -> None:
         split = Split(whole.name, [whole.sentences[index] for index in chosen.tolist()])
     with ExitStack() as cleanup:
         writers = {}
-        for layer, own in wanted.items():
-            writers[layer] = EntryWriter(lookup.place(layer), whole.lengths, own)
+        for layer, is_missing in wanted.items():
+            writers[layer] = EntryWriter(lookup.place(layer), whole.lengths, is_missing)
             cleanup.callback(writers[layer].discard)
         threads = cleanup.enter_context(ThreadPoolExecutor(_WRITERS))
         pause = 0.5 if is_watched() else 15  # a log file keeps every line
@@ -179,6 +193,7 @@ def _downloads(
     encoder: "Encoder", split: Split, layers: list[int], counts: Counter[str]
 ) -> Iterator[tuple[list[int], Download]]:
     for chunk in encoder.encode(split, layers, counts):
+        adapt_threads()
         members = list(chunk.sentences)
         words = split.lengths[members].sum()
         for vectors in chunk.layers.values():
@@ -190,6 +205,7 @@ def _downloads(
 def _one_behind(
     items: Iterable[tuple[list[int], Download]],
 ) -> Iterator[tuple[list[int], Download]]:
+    """Each item once the next has been started, so that the device is never idle."""
     held = []
     for item in items:
         held.append(item)
@@ -201,7 +217,8 @@ def _one_behind(
 def _check_finite(
     encoder: "Encoder", split: Split, members: list[int], layer: int, scales: np.ndarray
 ) -> None:
-    if (finite := np.isfinite(scales)).all():
+    finite = np.isfinite(scales)
+    if finite.all():
         return
     culprit = np.repeat(members, split.lengths[members])[finite.argmin()]
     raise ProbesError(

@@ -11,7 +11,7 @@ from torch import Tensor
 from probes.analyses import charts
 from probes.analyses.base import Analysis
 from probes.analyses.charts import LABELS, cell, key_of, ordered
-from probes.analyses.suite import held_out, main_metric, trained_for
+from probes.analyses.editing import main_metric, trained_for
 from probes.core.errors import ProbesError
 from probes.core.files import to_csv
 from probes.core.messages import progress_bar
@@ -69,7 +69,7 @@ class Basis(Analysis):
         evaluation.analysis = ready
 
     def run(self, evaluation: Evaluation) -> Outcome:
-        split = held_out(evaluation)
+        split = evaluation.held_out
         (examples,) = evaluation.examples(split)
         evaluation.setup.encoder.release()
         intact = evaluation.scorer.score(examples)

@@ -1,7 +1,5 @@
 """Does the model prefer the grammatical sentence, and more so where the probe finds the edge?"""
 
-import csv
-import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,11 +13,13 @@ from probes.analyses.charts import (
     suites_of,
     titled,
 )
-from probes.analyses.suite import Editing, SuiteAnalysis, held_out
+from probes.analyses.suite import SuiteAnalysis
 from probes.core.parts import Positive
 from probes.data.sentence import Split
 from probes.metrics.items import number_paradigms
 from probes.metrics.statistic import Statistic
+from probes.models.surprisal import INTACT
+from probes.pipeline.context import Context
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.report import plot
@@ -52,13 +52,19 @@ Strata = dict[str, dict[str, float]]
 
 
 class Behaviour(SuiteAnalysis):
+    """Scores a suite with the intact model. A corpus adds its loss, and a probe its edges."""
+
     nll_limit: Positive | None = 500
 
-    def run(self, evaluation: Evaluation) -> Outcome:
-        split, found = held_out(evaluation), self._edges_found(evaluation)
-        scored = Scored(len(split.sentences))
-        (scored.metrics["nll"],) = self.nll(split, self.nll_limit, Editing(), scored)
-        margins = self.margins(Editing())
+    def run(self, context: Context) -> Outcome:
+        """Score the suite, and the corpus if there is one."""
+        found = self._edges_found(context) if isinstance(context, Evaluation) else None
+        split = context.held_out
+        scored = Scored(len(self._suite.items), unit="item")
+        if split:
+            scored = Scored(len(split.sentences))
+            (scored.metrics["nll"],) = self.nll(split, self.nll_limit, INTACT, scored)
+        margins = self.margins()
         self.add_pair_scores(scored, "", margins[0])
         if found is not None:
             right, paradigms = margins[0] > 0, [item.paradigm for item in self._suite.items]
@@ -70,36 +76,34 @@ class Behaviour(SuiteAnalysis):
             }
             scored.breakdowns["edge_acc_by_paradigm"] = self.breakdown(found, "paradigm")
         own = {f"Items of {shown(self.suite)}": scored.breakdowns[_KEY].by_stratum()}
-        scored.figures["behaviour"] = _chart(split.name, own, [plot.solid(0, 0)]).draw
+        scored.figures["behaviour"] = _chart(context.split_name, own, [plot.solid(0, 0)]).draw
         more = {} if found is None else {"found": found.tolist()}
         files: dict[str, str | bytes] = {
             "scores/items.csv": self.items_csv([("intact", margins[0], more)])
         }
-        return self.outcome(split.name, scored, files)
+        return self.outcome(context.split_name, scored, files)
 
     def _edges_found(self, evaluation: Evaluation) -> np.ndarray | None:
         """For items with gold trees, whether the probe's tree has the critical edge, (items,)."""
         items = self._suite.items
-        if not (trees := [item.tree for item in items if item.tree]):
+        trees = [item.tree for item in items if item.tree]
+        if not trees:
             return None
-        rows = []
-        if evaluation.experiment.target.kind == "dependency" and isinstance(
-            evaluation.scorer, DependencyScorer
-        ):
+        found = {}
+        is_dependency = evaluation.experiment.target.kind == "dependency"
+        if is_dependency and isinstance(evaluation.scorer, DependencyScorer):
             (examples,) = evaluation.examples(Split("items", trees))
             evaluation.setup.encoder.release()
-            scorer = evaluation.setup.scorer(evaluation.probe, "upos")
-            table = scorer.score(examples).files.get("scores/items-words.csv", "")
-            rows = [row for row in csv.DictReader(io.StringIO(table)) if row["found"]]
-        if not rows:
+            found = evaluation.setup.scorer(evaluation.probe, "upos").score(examples).edges_found
+        if not found:
             note = "This probe gives no dependency edges, so they are not linked to behaviour."
-            evaluation.setup.notes.append(note)
+            evaluation.notes.append(note)
             return None
-        found = {(int(row["sentence"]), int(row["word"]) - 1): int(row["found"]) for row in rows}
-        return np.array([found[index, item.critical_word] for index, item in enumerate(items)])
+        return np.array([int(found[index][item.critical_word]) for index, item in enumerate(items)])
 
     @classmethod
     def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        """Each model's accuracy, overall and by phenomenon, and the link to each probe's edges."""
         probe = ("probe", "recipe", "layer", "rank", "seed", "decoder")
         alike = group_by(runs, lambda run: same_except(run, *probe)).values()
         # The model behaves the same whichever probe led to it.

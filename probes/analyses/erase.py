@@ -8,21 +8,22 @@ import numpy as np
 
 from probes.analyses import charts
 from probes.analyses.charts import LABELS, Line, cell, key_of, ordered
-from probes.analyses.suite import (
+from probes.analyses.editing import (
+    CONTROLS,
     Dose,
-    Editing,
     EditingAnalysis,
     condition_score,
-    held_out,
     main_metric,
-    split_by,
+    members,
+    regrouped,
 )
 from probes.core.parts import Positive, later
 from probes.data.sentence import Split
 from probes.metrics.combined import contrasts
 from probes.metrics.names import display_name, headline_metrics
 from probes.metrics.statistic import Statistic
-from probes.models.edits import Edit
+from probes.models.subspace import Subspace, moved
+from probes.models.surprisal import Condition
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.report.blocks import Cell, Chart, Section, Table
@@ -33,7 +34,6 @@ from probes.report.runs import Run
 from probes.report.table import RunTable
 from probes.scoring.base import Scored
 
-CONTROLS = ("random", "order")
 PREFIXES = {"intact": "", "erased": "erased_", "random": "random_", "order": "order_"}
 ABOUT = (
     "The probe's subspace is removed inside the running model. Any edit does harm, so a drop alone "
@@ -44,6 +44,8 @@ ABOUT = (
 
 
 class Erase(EditingAnalysis):
+    """Holds B h at its mean inside the running model, and scores what that costs."""
+
     nll_limit: Positive | None = 500
     curve: tuple[Dose, ...] = (0.5,)
     refit: bool = True
@@ -51,66 +53,62 @@ class Erase(EditingAnalysis):
     detail_draws: Positive = later(2)
 
     def run(self, evaluation: Evaluation) -> Outcome:
-        trained, split = self._trained, held_out(evaluation)
-        scored, edits = Scored(len(split.sentences)), self.edits("erased", self.dose)
-        fewer = {name: own[: self.detail_draws] for name, own in edits.items()}
-        refitted = self._refitted(evaluation, split, fewer) if self.refit else {}
-        conditions: dict[Any, Sequence[Edit | None]] = {"intact": [None], **fewer}
-        nll = self.nll(split, self.nll_limit, self._editing(conditions), scored)
-        for metric, scores in {"nll": split_by(nll, conditions), **refitted}.items():
-            pooled = {name: condition_score(name, own) for name, own in scores.items()}
-            scored.metrics |= {PREFIXES[name] + metric: score for name, score in pooled.items()}
-            controls = {name: pooled[name] for name in CONTROLS}
-            scored.metrics |= contrasts(metric, pooled["erased"], controls)
-        for name, own in edits.items():
-            shares = [
-                e.subspace.variance_share(trained.moments["covariance"]) for e in own if e.subspace
-            ]
-            left = (1 - self.dose) ** 2
-            scored.metrics[f"{name}_variance"] = (1 - left) * float(np.mean(shares))
+        """Score the corpus and the suite: intact, and with each subspace erased."""
+        split = evaluation.held_out
+        scored = Scored(len(split.sentences))
+        subspaces = self.subspaces("erased")
+        detailed = {name: group[: self.detail_draws] for name, group in subspaces.items()}
 
-        doses = sorted(set(self.curve) - {0, self.dose})
-        conditions |= edits
-        conditions |= {
-            (name, dose): [Edit(edit.subspace, dose) for edit in own]
-            for name, own in fewer.items()
-            for dose in doses
-        }
-        found = split_by(self.margins(self._editing(conditions)), conditions)
-        margins = {name: np.array(draws) for name, draws in found.items()}
+        refitted = self._refitted(evaluation, split, detailed) if self.refit else {}
+        conditions = {"intact": [()]} | self._erasing(detailed, self.dose)
+        nll = self.nll(split, self.nll_limit, members(conditions), scored)
+        for metric, scores in {"nll": regrouped(nll, conditions), **refitted}.items():
+            pooled = {name: condition_score(name, group) for name, group in scores.items()}
+            _add_with_contrasts(scored, metric, pooled)
+        covariance = self._trained.moments["covariance"]
+        for name, group in subspaces.items():
+            share = float(np.mean([subspace.variance_share(covariance) for subspace in group]))
+            scored.metrics[f"{name}_variance"] = (1 - (1 - self.dose) ** 2) * share
+
+        conditions |= self._erasing(subspaces, self.dose)
+        for dose in sorted(set(self.curve) - {0, self.dose}):
+            conditions |= {(name, dose): c for name, c in self._erasing(detailed, dose).items()}
+        margins = regrouped(self.margins(members(conditions)), conditions)
         self._add_pairs(scored, margins)
-        size = len(self._suite.items)
-        rows = [
-            (name, own, {"draw": [draw] * size})
-            for name in PREFIXES
-            for draw, own in enumerate(margins[name])
-        ]
-        lines = {
-            name: {dose: charts.point(scored.metrics[metric]) for dose, metric in own.items()}
-            for name, own in _curves(self.dose, self.curve).items()
-        }
-        files = charts.run_figure(evaluation, "erase", lines, "dose", f"{split.name}/pair_acc")
-        return self.outcome(split.name, scored, files | {"scores/items.csv": self.items_csv(rows)})
+        return self.outcome(split.name, scored, self._files(evaluation, scored, margins))
 
-    def _editing(self, conditions: Mapping[Any, Sequence[Edit | None]]) -> Editing:
-        edits = [edit for own in conditions.values() for edit in own]
-        return Editing(edits, self._trained.layer, self._trained.moments["mean"])
+    def _erasing(
+        self, subspaces: Mapping[str, Sequence[Subspace]], dose: float
+    ) -> dict[Any, Sequence[Condition]]:
+        """For each subspace, the condition in which it alone is erased."""
+        eraser = self._trained.eraser()
+        return {
+            name: [[eraser.edit(subspace, dose)] for subspace in group]
+            for name, group in subspaces.items()
+        }
 
     def _refitted(
-        self, evaluation: Evaluation, split: Split, edits: Mapping[str, Sequence[Edit]]
+        self, evaluation: Evaluation, split: Split, subspaces: Mapping[str, Sequence[Subspace]]
     ) -> dict[str, dict[str, list[Statistic]]]:
-        """The edit is affine, so editing a word's pooled vector is editing each of its tokens."""
+        """The main metric of a probe that is fitted again after each erasure.
+
+        The edit is affine, so editing a word's pooled vector is editing each of its tokens.
+        """
         (examples,) = evaluation.examples(split)
         evaluation.setup.encoder.release()
-        trained, mean = self._trained, self._trained.moments["mean"]
+        mean = self._trained.moments["mean"]
+
+        def refit(subspace: Subspace) -> Statistic:
+            erase = partial(moved, goal=mean, subspace=subspace, dose=self.dose)
+            _, scored = self._trained.refit(erase, examples, evaluation.setup)
+            return main_metric(scored, self.label)[1]
+
         whole = evaluation.scorer.score(examples)
         metric, intact = main_metric(whole, self.label)
         scores = {"intact": [intact]}
-        for name, own in edits.items():
-            fits = (trained.refit(partial(e, goal=mean), examples, evaluation.setup) for e in own)
-            scores[name] = [main_metric(scored, self.label)[1] for _, scored in fits]
+        scores |= {name: list(map(refit, group)) for name, group in subspaces.items()}
         if whole.unit != "sentence":  # such as synsets
-            for score in (score for own in scores.values() for score in own):
+            for score in members(scores):
                 score.own_unit = whole.unit
         return {metric: scores}
 
@@ -126,13 +124,30 @@ class Erase(EditingAnalysis):
             else:
                 scored.metrics[_at_dose(*key)] = self.metric(values > 0)
         right = {name: self.metric(values > 0) for name, values in at_full_dose.items()}
+        _add_with_contrasts(scored, "pair_acc", right)
         margin = {name: self.metric(values) for name, values in at_full_dose.items()}
-        for metric, scores in (("pair_acc", right), ("pair_margin", margin)):
-            controls = {name: scores[name] for name in CONTROLS}
-            scored.metrics |= contrasts(metric, scores["erased"], controls)
+        _add_with_contrasts(scored, "pair_margin", margin)
+
+    def _files(
+        self, evaluation: Evaluation, scored: Scored, margins: Mapping[Any, np.ndarray]
+    ) -> dict[str, str | bytes]:
+        """The table of items, and the dose curve."""
+        rows = [
+            (name, of_draw, {"draw": [draw] * len(of_draw)})
+            for name in PREFIXES
+            for draw, of_draw in enumerate(margins[name])
+        ]
+        lines = {
+            name: {dose: charts.point(scored.metrics[metric]) for dose, metric in curve.items()}
+            for name, curve in _curves(self.dose, self.curve).items()
+        }
+        key = f"{evaluation.split_name}/pair_acc"
+        figure = charts.run_figure(evaluation, "erase", lines, "dose", key)
+        return figure | {"scores/items.csv": self.items_csv(rows)}
 
     @classmethod
     def verdicts(cls, seeds: Sequence[Run], table: RunTable) -> list[Verdict]:
+        """Whether erasing the probe's subspace costs more accuracy than each control's."""
         test = f"Accuracy on {shown(seeds[0]['analysis.suite'])} with the subspace erased, less"
         tests = {
             key_of(seeds[0], f"pair_acc_vs_{name}"): f"{test} the {LABELS[name].lower()} control's"
@@ -143,6 +158,7 @@ class Erase(EditingAnalysis):
 
     @classmethod
     def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        """The table of erasures, its charts, and the detail by paradigm."""
         held = {key.partition("/")[2] for run in runs for key in run.results.metrics}
         columns = {"pair_acc": "Pair accuracy", "pair_margin": "Margin (bits)"}
         columns["nll"] = "Loss (nats a token)"
@@ -170,6 +186,13 @@ class Erase(EditingAnalysis):
         return [Section("Erasure", blocks), detail]
 
 
+def _add_with_contrasts(scored: Scored, metric: str, scores: Mapping[str, Statistic]) -> None:
+    """Add each condition's score, and the probe's less each control's."""
+    scored.metrics |= {PREFIXES[name] + metric: score for name, score in scores.items()}
+    controls = {name: scores[name] for name in CONTROLS}
+    scored.metrics |= contrasts(metric, scores["erased"], controls)
+
+
 def _at_dose(condition: str, dose: float) -> str:
     return f"{condition}_pair_acc_at_{dose:g}"
 
@@ -185,8 +208,8 @@ def _curves(dose: float, others: Sequence[float]) -> dict[str, dict[float, str]]
 def _dose_lines(seeds: Sequence[Run]) -> dict[str, Line]:
     settings = seeds[0].results.analysis or {}
     return {
-        name: charts.line_of({dose: (seeds, metric) for dose, metric in own.items()})
-        for name, own in _curves(settings["dose"], settings["curve"]).items()
+        name: charts.line_of({dose: (seeds, metric) for dose, metric in curve.items()})
+        for name, curve in _curves(settings["dose"], settings["curve"]).items()
     }
 
 

@@ -1,62 +1,48 @@
 """What the analyses that run a language model on a suite of test items share."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
-from pydantic import Field, field_validator
-from torch import Tensor
+from pydantic import field_validator
 
 from probes.analyses.base import Analysis
 from probes.core.errors import ProbesError
 from probes.core.files import to_csv
-from probes.core.hardware import Hardware, Precision
+from probes.core.hardware import Precision
 from probes.core.messages import progress_bar
-from probes.core.parts import Natural, Positive
+from probes.core.parts import Positive
 from probes.core.workspace import absolute
 from probes.data.sentence import Split
 from probes.data.stimuli.items import Item, value
 from probes.data.stimuli.suites import CREDITS, Suite, load_suite
-from probes.metrics.combined import Draws
 from probes.metrics.items import item_scores
-from probes.metrics.names import headline_metrics
 from probes.metrics.statistic import Statistic, Tally
-from probes.models.edits import Edit, ProjectionKind
-from probes.models.network import WEIGHT_SHARE
-from probes.models.surprisal import LanguageModel
-from probes.models.text import TextEncoder
-from probes.pipeline.evaluate import Evaluation
+from probes.models.surprisal import INTACT, Condition, LanguageModel
+from probes.models.tokens import Tokens
+from probes.pipeline.context import Context
 from probes.pipeline.outcome import Outcome
-from probes.pipeline.subspaces import Trained, text_encoder
 from probes.scoring.base import Scored
-
-Dose = Annotated[float, Field(ge=0, le=1)]
 
 # Items are tokenized and scored this many at a time, and only their scores are kept.
 CHUNK = 512
 _OWN_COLUMNS = ("paradigm", "item", "condition", "correct", "margin")
 
 
-@dataclass(frozen=True)
-class Editing:
-    """Edits of one layer towards one vector. None is the intact model."""
-
-    edits: Sequence[Edit | None] = (None,)
-    layer: int = 0
-    goal: Tensor | None = None
-
-
 class SuiteAnalysis(Analysis):
+    """Loads a suite and a language model, and scores the items under any edits."""
+
+    needs_probe: ClassVar[bool] = False
+
     suite: str = "agreement"
     paradigms: tuple[str, ...] = ()
     limit: Positive | None = None
     precision: Precision = "auto"
-    items: str = ""  # set by `check`: a digest, so that runs on other items are never pooled
+    items: str = ""  # set by `prepare`: a digest, so that runs on other items are never pooled
     _suite: Suite
     _model: LanguageModel
+    _straddling: list[str]  # describes each token that lies in two regions
 
     @field_validator("suite")
     @classmethod
@@ -65,88 +51,98 @@ class SuiteAnalysis(Analysis):
 
     @field_validator("paradigms", mode="before")
     @classmethod
-    def _one_is_a_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given or ()
+    def _none_means_all(cls, given: Any) -> Any:
+        return () if given is None else given
 
-    def check(self, evaluation: Evaluation) -> None:
-        """Puts a copy of itself in `evaluation`, with its items, its model and its choices."""
-        plain = text_encoder(evaluation.setup, f"analysis={self.label}")
-        suite = self.select(
-            load_suite(self.suite, evaluation.setup.workspace, self.paradigms, self.limit)
-        )
-        hardware = Hardware(plain.hardware.device, self._choose_precision(evaluation, plain))
-        encoder = TextEncoder(evaluation.experiment.model, plain.workspace, hardware)  # type: ignore[arg-type]
-        ready = self.model_copy(
-            update={"precision": encoder.hardware.precision, "items": suite.digest}
-        )
+    @property
+    def language_model(self) -> LanguageModel:
+        """The model that scores the items, once the analysis is prepared."""
+        return self._model
+
+    def prepare(self, context: Context) -> Self:
+        """A copy with its items and its model, and with the automatic choices filled in."""
+        purpose = f"analysis={self.label}"
+        context.text_encoder(purpose)  # a model that cannot read text is refused first
+        suite = self.select(load_suite(self.suite, context.workspace, self.paradigms, self.limit))
+        ready = self.model_copy(update={"items": suite.digest})
         ready._suite = suite
-        evaluation.analysis = ready.prepared(evaluation)
-        ready._model = model = LanguageModel(encoder)
-        encoder.release()  # the probe's own vectors may come first, and there is one copy
-        for item in suite.items:
-            # No tokenizer gives more than a token for each byte, and one for a leading space.
-            long = (
-                r for r in item.conditions.values() if len(" ".join(r).encode()) >= encoder.capacity
-            )
-            if (
-                size := max((len(model.tokenize(r).ids) for r in long), default=0)
-            ) > encoder.capacity:
-                raise ProbesError(
-                    f"{item.place}: the text has {size:,} tokens, and {encoder.name} reads "
-                    f"{encoder.capacity:,} at most. Shorten it."
-                )
-        model.counts.clear()
+        ready._straddling = []
+        ready = ready.prepared(context)
+        ready._model = context.language_model(purpose, self.precision)
+        encoder = ready._model.encoder
+        encoder.release()  # the probe's own vectors may be extracted first, by another copy
+        ready._refuse_long_texts()
+        return ready.model_copy(update={"precision": encoder.hardware.precision})
 
     def select(self, suite: Suite) -> Suite:
+        """The items that this analysis can use. By default, all must have predictions."""
+        for item in suite.items:
+            if not item.predictions:
+                raise ProbesError(
+                    f"{item.place}: analysis={self.label} needs items that can be right or wrong, "
+                    "and a spreadsheet of regions has no predictions. Use minimal pairs or "
+                    "SyntaxGym's format."
+                )
         return suite
 
-    def prepared(self, evaluation: Evaluation) -> Self:
+    def prepared(self, context: Context) -> Self:
+        """Any further checks and set-up, before the model is loaded."""
         return self
 
-    def _choose_precision(self, evaluation: Evaluation, encoder: TextEncoder) -> str:
-        """Rounding that a layer bears can still turn a close pair, so fp32 is used if it fits."""
-        typed = self.precision if self.precision != "auto" else evaluation.changes.get("precision")
-        if evaluation.experiment.model.loaded:
-            if typed not in (None, "auto", own := encoder.hardware.precision):
-                raise ProbesError(f"A loaded model runs in its own type, {own}. Convert it.")
-            return encoder.hardware.precision
-        if typed not in (None, "auto"):
-            return str(typed)
-        size = torch.float32.itemsize * encoder.parameters()
-        fits = size <= WEIGHT_SHARE * encoder.hardware.free_bytes()
-        return "fp32" if fits else encoder.hardware.precision
+    def _refuse_long_texts(self) -> None:
+        encoder = self._model.encoder
+        for item in self._suite.items:
+            for name, regions in item.conditions.items():
+                # No tokenizer gives more than a token for each byte, and one for a leading space.
+                if len(" ".join(regions).encode()) < encoder.capacity:
+                    continue
+                size = len(self._model.tokenize(item.written(name)).ids)
+                if size > encoder.capacity:
+                    raise ProbesError(
+                        f"{item.place}: the text has {size:,} tokens, and {encoder.name} reads "
+                        f"{encoder.capacity:,} at most. Shorten it."
+                    )
+        self._model.counts.clear()
 
     def chunks(self) -> Iterator[list[Item]]:
+        """The items, a few hundred at a time, with a progress bar."""
         items = self._suite.items
         with progress_bar(total=len(items), desc=self.label, unit="item") as bar:
             for start in range(0, len(items), CHUNK):
-                yield (some := items[start : start + CHUNK])
-                bar.update(len(some))
+                chunk = items[start : start + CHUNK]
+                yield chunk
+                bar.update(len(chunk))
 
-    def margins(self, editing: Editing) -> np.ndarray:
-        """The bits by which each item's weakest prediction holds, (edits, items)."""
-        model, found = self._model, []
+    def tokenize(self, item: Item, name: str, wanted: Collection[int] | None = None) -> Tokens:
+        """One of an item's texts. A token that lies in two regions is noted for the reader."""
+        written = item.written(name)
+        tokens = self._model.tokenize(written, wanted)
+        if written.text and not tokens.ids:
+            raise ProbesError(f"{item.place}: {name} gives no tokens. Correct its text.")
+        for index in tokens.straddling:
+            token = written.text[slice(*tokens.offsets[index])]
+            region = item.region_name(tokens.regions[index])
+            self._straddling.append(f"{token!r} in {name} ({item.place}) counts for {region}")
+        return tokens
+
+    def margins(self, conditions: Sequence[Condition] = INTACT) -> np.ndarray:
+        """The bits by which each item's weakest prediction holds, (conditions, items)."""
+        found = []
         for items in self.chunks():
             texts = [
-                {
-                    name: model.tokenize(item.conditions[name], own)
-                    for name, own in item.wanted().items()
-                }
+                {name: self.tokenize(item, name, wanted) for name, wanted in item.wanted().items()}
                 for item in items
             ]
-            flat = [text for own in texts for text in own.values()]
-            scores = iter(model.bits(flat, editing.edits, editing.layer, editing.goal))
-            for item, own in zip(items, texts, strict=True):
-                bits = {}
-                for name, text in own.items():
-                    if not text.ids and any(item.conditions[name]):
-                        raise ProbesError(f"{item.place}: {name} gives no tokens. Mend it.")
-                    homes = np.equal.outer(text.regions, range(len(item.conditions[name])))
-                    bits[name] = next(scores) @ homes
-                model.counts["items_with_equal_texts"] += (
-                    len({t.ids for t in own.values()}) == 1 < len(own)
-                )
-                found.append(np.min([value(p, bits) for p in item.predictions], 0))
+            every_text = [text for of_item in texts for text in of_item.values()]
+            token_bits = iter(self._model.bits(every_text, conditions))
+            for item, of_item in zip(items, texts, strict=True):
+                region_bits = {}
+                for name, text in of_item.items():
+                    in_region = np.equal.outer(text.regions, range(len(item.conditions[name])))
+                    region_bits[name] = next(token_bits) @ in_region
+                if len(of_item) > 1 and len({text.ids for text in of_item.values()}) == 1:
+                    self._model.counts["items_with_equal_texts"] += 1
+                found.append(np.min([value(each, region_bits) for each in item.predictions], 0))
         return np.array(found).T
 
     def metric(self, values: np.ndarray) -> Statistic:
@@ -163,58 +159,60 @@ class SuiteAnalysis(Analysis):
         return tally
 
     def add_pair_scores(self, scored: Scored, prefix: str, margins: np.ndarray) -> None:
-        """`margins` is (items,), or for random subspaces (draws, items)."""
+        """Add accuracy and margin. `margins` is (items,), or for random draws (draws, items)."""
         scored.metrics[f"{prefix}pair_acc"] = self.metric(margins > 0)
         scored.metrics[f"{prefix}pair_margin"] = self.metric(margins)
         for by in ("paradigm", "phenomenon"):
             scored.breakdowns[f"{prefix}pair_acc_by_{by}"] = self.breakdown(margins > 0, by)
 
-    def items_csv(self, rows: Sequence[tuple[str, np.ndarray, Mapping[str, Any]]]) -> str:
-        """For each condition: its name, its margins, and further columns with a value an item."""
-        items = self._suite.items
-        theirs = list(dict.fromkeys(column for item in items for column in item.columns))
-        ours = list(dict.fromkeys(column for *_, more in rows for column in more))
-        names = list(theirs)
-        for index, name in enumerate(theirs):
-            while name in (*_OWN_COLUMNS, *ours, *names[:index], *names[index + 1 :]):
-                name = names[index] = f"user_{name}"
-        return to_csv(
-            [*_OWN_COLUMNS, *names, *ours],
-            (
-                [
-                    *(
-                        item.paradigm,
-                        item.number,
-                        condition,
-                        int(margins[i] > 0),
-                        float(margins[i]),
-                    ),
-                    *map(item.columns.get, theirs),
-                    *(more[column][i] if column in more else None for column in ours),
-                ]
-                for condition, margins, more in rows
-                for i, item in enumerate(items)
-            ),
-        )
+    def items_csv(self, conditions: Sequence[tuple[str, np.ndarray, Mapping[str, Any]]]) -> str:
+        """A row for each item under each condition, followed by the user's own columns.
 
-    def nll(self, split: Split, limit: int | None, editing: Editing, scored: Scored) -> list[Tally]:
-        """Nats a token on the corpus's own sentences, for each edit."""
-        model, total, skipped = self._model, len(split.sentences), 0
-        tallies = [Tally(total) for _ in editing.edits]
+        A condition is its name, its margins, and further columns with a value an item.
+        """
+        items = self._suite.items
+        users = list(dict.fromkeys(column for item in items for column in item.columns))
+        further = list(dict.fromkeys(column for *_, more in conditions for column in more))
+        headings = list(users)
+        for index, heading in enumerate(users):
+            while heading in (*_OWN_COLUMNS, *further, *headings[:index], *headings[index + 1 :]):
+                heading = headings[index] = f"user_{heading}"
+
+        def rows() -> Iterator[list[Any]]:
+            for name, margins, more in conditions:
+                for index, item in enumerate(items):
+                    margin = float(margins[index])
+                    row = [item.paradigm, item.number, name, int(margin > 0), margin]
+                    row += [item.columns.get(column) for column in users]
+                    row += [more[column][index] if column in more else None for column in further]
+                    yield row
+
+        return to_csv([*_OWN_COLUMNS, *headings, *further], rows())
+
+    def nll(
+        self, split: Split, limit: int | None, conditions: Sequence[Condition], scored: Scored
+    ) -> list[Tally]:
+        """Nats a token on the corpus's own sentences, under each condition."""
+        model = self._model
+        total = len(split.sentences)
+        tallies = [Tally(total) for _ in conditions]
         # The first few sentences would come from one document, and give too narrow an interval.
         count = min(total, limit or total)
         chosen = [index * total // count for index in range(count)]
+        skipped = 0
         for start in range(0, count, CHUNK):
             units = chosen[start : start + CHUNK]
-            some = zip(
-                units, model.tokenize_words([split.sentences[u] for u in units]), strict=True
-            )
-            texts = {unit: text for unit, text in some if len(text.ids) <= model.encoder.capacity}
+            tokenized = model.tokenize_words([split.sentences[unit] for unit in units])
+            texts = {
+                unit: text
+                for unit, text in zip(units, tokenized, strict=True)
+                if len(text.ids) <= model.encoder.capacity
+            }
             skipped += len(units) - len(texts)
-            scores = model.bits(list(texts.values()), editing.edits, editing.layer, editing.goal)
-            for (unit, text), bits in zip(texts.items(), scores, strict=True):
-                for tally, own in zip(tallies, bits.sum(1), strict=True):
-                    tally.add(unit, own * math.log(2), len(text.wanted))
+            token_bits = model.bits(list(texts.values()), conditions)
+            for (unit, text), bits in zip(texts.items(), token_bits, strict=True):
+                for tally, sentence_bits in zip(tallies, bits.sum(1), strict=True):
+                    tally.add(unit, sentence_bits * math.log(2), len(text.wanted))
         scored.counts["nll_sentences"] = count - skipped
         if count < total:
             scored.notes.append(
@@ -226,88 +224,33 @@ class SuiteAnalysis(Analysis):
         return tallies
 
     def outcome(self, split: str, scored: Scored, files: dict[str, str | bytes]) -> Outcome:
-        model, notes = self._model, scored.notes
+        """Free the model, and add what was counted and noted while it ran."""
+        model = self._model
         model.encoder.release()
+        model.counts["tokens_across_regions"] = len(self._straddling)
         scored.counts.update(+model.counts, items=len(self._suite.items))
-        notes += self._suite.notes
-        if count := model.counts["texts_with_unknown_tokens"]:
-            notes.append(f"Texts with characters that the tokenizer does not know: {count:,}.")
-        if count := model.counts["items_with_equal_texts"]:
-            notes.append(
-                f"Items whose texts have the same tokens tie, and count as wrong: {count:,}."
+        scored.notes += [*self._suite.notes, *self._scoring_notes()]
+        about = {
+            "head": "masked" if model.masked else "causal",
+            "precision": self.precision,
+            "start_token": bool(model.aligner.prefix),
+        }
+        return Outcome({split: scored}, files=files, extra={"language_model": about})
+
+    def _scoring_notes(self) -> Iterator[str]:
+        unknown = self._model.counts["texts_with_unknown_tokens"]
+        if unknown:
+            yield f"Texts with characters that the tokenizer does not know: {unknown:,}."
+        ties = self._model.counts["items_with_equal_texts"]
+        if ties:
+            yield f"Items whose texts have the same tokens tie, and count as wrong: {ties:,}."
+        if self._straddling:
+            yield (
+                f"Tokens that lie in two regions count for the later one: {len(self._straddling):,}"
+                f". {'; '.join(self._straddling[:3])}. Move the boundary between those regions."
             )
         if self.precision != "fp32":
-            notes.append(
+            yield (
                 f"Surprisals are in {self.precision}, whose rounding can turn close pairs and hide "
                 "small effects. If there is room, use precision=fp32 model.always_16_bit=false."
             )
-        about = {"head": "masked" if model.masked else "causal", "precision": self.precision}
-        extra = {"language_model": about | {"start_token": bool(model.aligner.prefix)}}
-        return Outcome({split: scored}, files=files, extra=extra)
-
-
-class EditingAnalysis(SuiteAnalysis):
-    """One that edits the probe's subspace, and always the controls' beside it."""
-
-    projection: ProjectionKind = "least_squares"
-    dose: Dose = 1.0
-    draws: Annotated[Positive, Field(le=100)] = 8
-    seed: Natural = 0
-    _trained: Trained
-
-    def prepared(self, evaluation: Evaluation) -> Self:
-        self._trained = trained_for(evaluation, self.label)
-        return self
-
-    def edits(self, own: str, dose: float) -> dict[str, list[Edit]]:
-        """By condition: `own`, random and order."""
-        return {
-            name: [Edit(subspace, dose) for subspace in subspaces]
-            for name, subspaces in (
-                {own: [self._trained.subspace(self.projection)]}
-                | self._trained.controls(self.projection, self.draws, self.seed)
-            ).items()
-        }
-
-
-def trained_for(evaluation: Evaluation, label: str) -> Trained:
-    setup = evaluation.setup
-    trained = Trained(evaluation.saved, evaluation.experiment, f"analysis={label}", setup.memo)
-    setup.notes += trained.setup.notes
-    before = evaluation.saved.config["model"].get("start_token", "auto")
-    if getattr(evaluation.experiment.model, "start_token", before) is False and before:
-        setup.notes.append(
-            "This probe was trained with a start token. Without one, first words have vectors "
-            "unlike any that it saw, and editing those can do most of the harm."
-        )
-    return trained
-
-
-def held_out(evaluation: Evaluation) -> Split:
-    """Test, or else the last split that there is."""
-    return evaluation.splits.get("test") or [*evaluation.splits.values()][-1]
-
-
-def condition_score(condition: str, scores: Sequence[Statistic]) -> Statistic:
-    """One score from those of a condition's subspaces. Only "random" has several: its draws."""
-    return Draws(*scores) if condition == "random" else scores[0]
-
-
-def split_by(
-    values: Sequence[Any] | np.ndarray, groups: Mapping[Any, Sequence[Any]]
-) -> dict[Any, list[Any]]:
-    """One value for each member of `groups`, in order, grouped in the same way."""
-    waiting = iter(values)
-    return {name: [next(waiting) for _ in members] for name, members in groups.items()}
-
-
-def main_metric(scored: Scored, label: str) -> tuple[str, Statistic]:
-    """UUAS, or whichever score stands in its place for this probe."""
-    for name in headline_metrics(scored.metrics):
-        score = scored.metrics[name]
-        if isinstance(score, Statistic):
-            return name, score
-    raise ProbesError(
-        f"analysis={label} compares refitted probes by one of {', '.join(headline_metrics())}, "
-        "and this probe has none. Use a distance or polar probe."
-    )

@@ -1,18 +1,21 @@
 """Does the probe's subspace carry a cue forward to where the model needs it?"""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from probes.analyses import charts
 from probes.analyses.charts import LABELS, cell, key_of, ordered
-from probes.analyses.suite import EditingAnalysis, held_out, split_by
+from probes.analyses.editing import CONTROLS, EditingAnalysis, members, regrouped
 from probes.core.errors import ProbesError
 from probes.data.stimuli.items import Item
 from probes.data.stimuli.suites import Suite
 from probes.metrics.combined import contrasts
-from probes.models.edits import Edit
-from probes.models.surprisal import Donor, Tokens
+from probes.models.rows import Donor
+from probes.models.subspace import Subspace, moved
+from probes.models.surprisal import Condition, Interchange
+from probes.models.tokens import Tokens
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
 from probes.report.blocks import Chart, Section
@@ -23,7 +26,6 @@ from probes.report.runs import Run
 from probes.report.table import RunTable
 from probes.scoring.base import Scored
 
-CONTROLS = ("random", "order")
 SHIFTS = {name: f"{name}_shift" for name in ("full", "swapped", *CONTROLS)}
 ABOUT = (
     "Two sentences differ in one cue, such as a comma, that makes a later region easier. At the "
@@ -35,9 +37,12 @@ ABOUT = (
 
 
 class Swap(EditingAnalysis):
+    """Gives a sentence its minimal twin's vectors within a subspace, and scores a later region."""
+
     suite: str = "syntaxgym"
 
     def select(self, suite: Suite) -> Suite:
+        """The items that have twin conditions. The rest are counted in a note."""
         kept = [item for item in suite.items if item.twins]
         needs = (
             "two conditions that differ in one region, with shared words before the critical one"
@@ -52,49 +57,66 @@ class Swap(EditingAnalysis):
         return Suite(kept, suite.notes + [note] * bool(left_out))
 
     def run(self, evaluation: Evaluation) -> Outcome:
-        groups: dict[str, Sequence[Edit | None]] = {"intact": [None]}
-        groups |= {"full": [Edit(None, self.dose)], **self.edits("swapped", self.dose)}
-        edits, model, found = [edit for own in groups.values() for edit in own], self._model, []
+        """Score each item's critical region: intact, and with each subspace swapped."""
+        conditions: dict[str, list[Condition]] = {"intact": [()], "full": [self._swapping(None)]}
+        for name, group in self.subspaces("swapped").items():
+            conditions[name] = [self._swapping(subspace) for subspace in group]
+        margins = regrouped(self._twin_margins(members(conditions)), conditions)
+
+        scored = Scored(len(self._suite.items), unit="item")
+        scores = {}
+        for name, metric in SHIFTS.items():
+            shifts = margins[name] - margins["intact"]
+            values = shifts if name == "random" else shifts[0]
+            scores[name] = scored.metrics[metric] = self.metric(values)
+            scored.breakdowns[f"{metric}_by_paradigm"] = self.breakdown(values, "paradigm")
+        controls = {name: scores[name] for name in CONTROLS}
+        scored.metrics |= contrasts("shift", scores["swapped"], controls)
+        return self.outcome(evaluation.split_name, scored, self._files(evaluation, scored, margins))
+
+    def _swapping(self, subspace: Subspace | None) -> Condition:
+        """h + dose G B (h_source - h). With no subspace, the whole vector is swapped."""
+        return [Interchange(self._trained.site, partial(moved, subspace=subspace, dose=self.dose))]
+
+    def _twin_margins(self, conditions: Sequence[Condition]) -> np.ndarray:
+        """By how many bits the base's critical region is harder, (conditions, items)."""
+        found = []
         for items in self.chunks():
             bases, donors = zip(*map(self._twins, items), strict=True)
-            scores = model.bits(bases, edits, self._trained.layer, donors)
-            sources = model.bits([donor.tokens for donor in donors])
-            found += [a.sum(1) - b.sum() for a, b in zip(scores, sources, strict=True)]
-        # As in the item's own prediction, the margin is how much harder the base is.
-        margins = split_by(np.array(found).T, groups)
-        shifts = {name: np.array(margins[name]) - margins["intact"] for name in SHIFTS}
-        split = held_out(evaluation)
-        scored = Scored(len(self._suite.items), unit="item")
-        metrics = {}
-        for name, metric in SHIFTS.items():
-            values = shifts[name] if name == "random" else shifts[name][0]
-            metrics[name] = scored.metrics[metric] = self.metric(values)
-            scored.breakdowns[f"{metric}_by_paradigm"] = self.breakdown(values, "paradigm")
-        controls = {name: metrics[name] for name in CONTROLS}
-        scored.metrics |= contrasts("shift", metrics["swapped"], controls)
-        rows = [
-            (name, own, {"shift": (own - margins["intact"][0]).tolist(), "draw": [draw] * len(own)})
-            for name in groups
-            for draw, own in enumerate(margins[name])
-        ]
+            edited = self._model.bits(bases, conditions, donors)
+            sources = self._model.bits([donor.tokens for donor in donors])
+            found += [base.sum(1) - easy.sum() for base, easy in zip(edited, sources, strict=True)]
+        return np.array(found).T
+
+    def _files(
+        self, evaluation: Evaluation, scored: Scored, margins: dict[str, np.ndarray]
+    ) -> dict[str, str | bytes]:
+        """The table of items, and the chart of shifts."""
+        rows = []
+        for name, of_condition in margins.items():
+            for draw, of_draw in enumerate(of_condition):
+                shifts = (of_draw - margins["intact"][0]).tolist()
+                rows.append((name, of_draw, {"shift": shifts, "draw": [draw] * len(shifts)}))
         layer = float(self._trained.layer)
         lines = {name: {layer: charts.point(scored.metrics[m])} for name, m in SHIFTS.items()}
-        files = charts.run_figure(evaluation, "swap", lines, "layer", f"{split.name}/shift")
-        return self.outcome(split.name, scored, files | {"scores/items.csv": self.items_csv(rows)})
+        key = f"{evaluation.split_name}/shift"
+        figure = charts.run_figure(evaluation, "swap", lines, "layer", key)
+        return figure | {"scores/items.csv": self.items_csv(rows)}
 
     def _twins(self, item: Item) -> tuple[Tokens, Donor]:
+        """The base, and the source with the tokens that they share before the critical region."""
         assert item.twins is not None
         critical = item.twins.critical
-        texts = [item.conditions[name] for name in (item.twins.base, item.twins.source)]
-        base, source = (self._model.tokenize(regions, [critical]) for regions in texts)
+        names = (item.twins.base, item.twins.source)
+        texts = [item.conditions[name] for name in names]
+        base, source = (self.tokenize(item, name, [critical]) for name in names)
 
         def matched(region: int) -> list[tuple[int, int]]:
             """Its tokens in both texts, if they are the same: a first word may lack its space."""
-            own, theirs = (
-                [i for i, r in enumerate(t.regions) if r == region] for t in (base, source)
-            )
-            same = [base.ids[i] for i in own] == [source.ids[i] for i in theirs]
-            return list(zip(own, theirs, strict=True)) if same else []
+            in_base = [index for index, home in enumerate(base.regions) if home == region]
+            in_source = [index for index, home in enumerate(source.regions) if home == region]
+            same = [base.ids[i] for i in in_base] == [source.ids[i] for i in in_source]
+            return list(zip(in_base, in_source, strict=True)) if same else []
 
         shared = (region for region in range(critical) if texts[0][region] == texts[1][region])
         links = [link for region in shared for link in matched(region)]
@@ -107,6 +129,7 @@ class Swap(EditingAnalysis):
 
     @classmethod
     def verdicts(cls, seeds: Sequence[Run], table: RunTable) -> list[Verdict]:
+        """Whether the probe's subspace carries more of the cue than each control's."""
         test = f"Shift in bits on {shown(seeds[0]['analysis.suite'])} from a swap, less"
         tests = {
             key_of(seeds[0], f"shift_vs_{name}"): f"{test} the {LABELS[name].lower()} control's"
@@ -116,6 +139,7 @@ class Swap(EditingAnalysis):
 
     @classmethod
     def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        """The table of shifts, its charts, and the detail by paradigm."""
         columns = {metric: LABELS[name] for name, metric in SHIFTS.items()}
         by = {f"{metric}_by_paradigm": title for metric, title in columns.items()}
         columns |= {f"shift_vs_{name}": f"Probe less {LABELS[name].lower()}" for name in CONTROLS}

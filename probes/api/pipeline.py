@@ -15,7 +15,7 @@ from probes.data.readers.formats import reader_for
 from probes.data.sentence import Sentence
 from probes.models.loaded import Loaded
 from probes.pipeline.activations import Setup
-from probes.pipeline.evaluate import Evaluation
+from probes.pipeline.evaluate import open_evaluation
 from probes.pipeline.experiment import Experiment
 from probes.pipeline.train import Training
 from probes.report.formats import run_rows
@@ -67,7 +67,7 @@ def train(
 
 @public
 def evaluate(
-    run: Run | Place,
+    run: Run | Place | None = None,
     *,
     model: Any = None,
     tokenizer: Any = None,
@@ -76,28 +76,34 @@ def evaluate(
     config_dir: Place | None = None,
     **keys: Any,
 ) -> Run:
-    """Score a trained probe: again, on other data, or under an analysis.
+    """Score a trained probe again or on other data, or run an analysis of a probe or a model.
 
-    `run` is a `Run` or a folder. `model` is needed only if the probe's own has moved, or was a
-    loaded one and `run` is a folder. With `other_weights=True` it may be another model of the same
-    width. The other arguments are those of `train`.
+    `run` is a `Run` or a folder. An analysis that needs no probe, such as `behaviour` or `patch`,
+    takes a `model` instead. With a `run`, `model` is needed only if the probe's own has moved, or
+    was a loaded one and `run` is a folder; with `other_weights=True` it may be another model of
+    the same width. The other arguments are those of `train`.
 
     Examples:
         >>> probes.evaluate(run, analysis="jabberwocky").metrics["test/drop_uuas"]
+        >>> probes.evaluate(model="gpt2", analysis="behaviour").metrics["test/pair_acc"]
     """
-    loaded, chosen = as_loaded(model, tokenizer), {"run": "unused"} | as_settings(settings, keys)
+    loaded = as_loaded(model, tokenizer)
+    chosen = as_settings(settings, keys)
     if isinstance(run, Run):
-        loaded = run._loaded.afresh() if model is None and run._loaded else loaded
+        if model is None and run._loaded:
+            loaded = run._loaded.afresh()
         run = run._probe_folder
-    with _composed(config_dir, None, chosen) as (composer, overrides):
-        changes = {k: v for k, v in composer.plain("evaluate", overrides).items() if k != "run"}
-        if model is not None and not loaded:
-            changes["model"] = {"name": composer.model(model).get("name")} | changes.get(
-                "model", {}
-            )
+    named_alone = (loaded or model) if run is None else None
+    with _composed(config_dir, named_alone, chosen) as (composer, overrides):
+        changes = composer.plain("evaluate", overrides)
+        del changes["run"]
+        if model is not None and not (loaded or named_alone):
+            moved = {"name": composer.model(model).get("name")}
+            changes["model"] = moved | changes.get("model", {})
         default = composer.with_hydra(overrides, "evaluate").hydra.run.dir
         folder = absolute(str(default)) if out is None else as_path(out, "out")
-    _warn(Evaluation(as_path(run, "run"), changes, loaded).publish(folder).notes)
+    evaluation = open_evaluation(None if run is None else as_path(run, "run"), changes, loaded)
+    _warn(evaluation.publish(folder).notes)
     return Run(folder, loaded)
 
 

@@ -34,7 +34,8 @@ class Run:
     """
 
     def __init__(self, folder: str | Path, loaded: Loaded | None = None) -> None:
-        self.folder, self._loaded = Path(folder).absolute(), loaded
+        self.folder = Path(folder).absolute()
+        self._loaded = loaded and loaded.afresh()  # so that a run keeps no temporary vectors alive
         self._results = results = read_results(self.folder)
         self.metrics, self.intervals, self.notes = results.metrics, results.intervals, results.notes
 
@@ -48,6 +49,8 @@ class Run:
     @cached_property
     def probe(self) -> TrainedProbe:
         """The trained probe; for an evaluation, the one that was evaluated."""
+        if not self._results.has_probe:
+            raise ProbesError(f"{self.folder} is an analysis of a model alone, and has no probe.")
         return TrainedProbe(read_probe(self._probe_folder), loaded=self._loaded)
 
     @public

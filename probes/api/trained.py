@@ -30,8 +30,8 @@ from probes.data.sentence import Sentence
 from probes.methods.incremental import IncrementalProbe
 from probes.methods.offset import OffsetProbe
 from probes.metrics.statistic import Statistic
-from probes.models.edits import Edit, ProjectionKind, erasing
 from probes.models.loaded import Loaded
+from probes.models.subspace import ProjectionKind
 from probes.pipeline.activations import Memo, Setup
 from probes.pipeline.evaluate import (
     changed_experiment,
@@ -194,14 +194,12 @@ class TrainedProbe:
         # The caller's model serves for all, so that there is no second copy of its weights.
         experiment = changed_experiment(self._saved, self._changes, Loaded.of(model, tokenizer))
         setup = Setup(experiment, training=False)
-        encoder = text_encoder(setup, "Erasing")
+        text_encoder(setup, "Erasing")
         check_model(setup, self._saved)
         trained = Trained(self._saved, experiment, "Erasing", self._memo)
         for note in trained.setup.notes:
             log.warning("%s", note)
-        edit, mean = Edit(trained.subspace(projection), float(dose)), trained.moments["mean"]
-        blocks = encoder.network(trained.layer).blocks
-        return erasing(blocks, trained.layer, edit, mean, encoder.aligner)
+        return trained.eraser().within(model, trained.subspace(projection), float(dose))
 
     @public
     def save(self, folder: Place) -> None:

@@ -17,7 +17,6 @@ from urllib.parse import urlsplit
 import probes
 from probes.core.errors import ProbesError, first_line, visible
 from probes.core.files import readable_size
-from probes.core.startup import import_lightning
 from probes.core.workspace import Workspace
 from probes.data.store.entry import list_entries
 
@@ -79,8 +78,6 @@ def _devices() -> Iterator[Finding]:
     import torch
 
     from probes.core.hardware import Hardware, present_devices
-
-    import_lightning()
     from probes.pipeline.trial import trial_fit
 
     expected = trial_fit(Hardware.choose("cpu", "fp32"))

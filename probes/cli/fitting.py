@@ -9,16 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.utils import get_args_parser
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from probes.core.errors import ProbesError
-from probes.core.startup import import_lightning, import_torch
+from probes.core.startup import import_torch
 from probes.core.workspace import absolute
 from probes.pipeline.config import Composer, composing, explained, plain_config
+from probes.pipeline.hydra_internals import argument_parser
 from probes.pipeline.sweeps import grids
 
 log = logging.getLogger(__name__)
@@ -29,36 +29,37 @@ _MAY_SWEEP = ("experiment=", "+experiment=", "sweep.grids=", "hydra.mode=")
 
 
 def train(_: ArgumentParser, arguments: list[str]) -> None:
+    """`probes train`: one fit, or a sweep."""
     _run_app("config", _train, arguments)
 
 
 def evaluate(_: ArgumentParser, arguments: list[str]) -> None:
+    """`probes evaluate`: score a saved probe, or run an analysis."""
     _run_app("evaluate", _evaluate, arguments)
 
 
 def _train(settings: dict[str, Any], folder: Path) -> Any:
     from probes.pipeline.train import Training
 
-    training = Training.of(settings)
-    import_lightning()
-    return training.run(folder)
+    return Training.of(settings).run(folder)
 
 
 def _evaluate(settings: dict[str, Any], folder: Path) -> Any:
-    from probes.pipeline.evaluate import Evaluation
+    from probes.pipeline.evaluate import open_evaluation
 
-    evaluation = Evaluation(absolute(str(settings.pop("run"))), settings)
-    import_lightning()
-    return evaluation.publish(folder)
+    run = settings.pop("run")
+    return open_evaluation(None if run is None else absolute(str(run)), settings).publish(folder)
 
 
 def _run_app(config_name: str, work: Work, arguments: list[str]) -> None:
     """What `hydra.main` does, but on these arguments, with our sweeps and our errors."""
-    parser = get_args_parser()
+    parser = argument_parser()
     _refuse_flags(parser, arguments)
     options = parser.parse_intermixed_args(arguments)
-    name, typed = options.config_name or config_name, options.overrides
-    mistakes, process = [], os.getpid()
+    name = options.config_name or config_name
+    typed = options.overrides
+    mistakes = []
+    process = os.getpid()
 
     def job(config: DictConfig) -> None:
         import_torch()
@@ -88,10 +89,10 @@ def _run_app(config_name: str, work: Work, arguments: list[str]) -> None:
         elif options.shell_completion:
             app.shell_completion(name, overrides)
         elif work is _train and (options.multirun or _names_a_sweep(composer, typed)):
+            import_torch()
             from probes.cli.table import print_report
             from probes.pipeline.sweeps.run import sweep
 
-            import_lightning()
             sweep(composer, typed, print_report)
         elif options.multirun or "hydra.mode=MULTIRUN" in typed:
             app.multirun(name, job, [*overrides, "hydra.mode=MULTIRUN"])
@@ -103,7 +104,8 @@ def _run_app(config_name: str, work: Work, arguments: list[str]) -> None:
 
 def _refuse_flags(parser: ArgumentParser, arguments: list[str]) -> None:
     """Turn `--layer 3` into the advice to write `layer=3`. Hydra's flags may be abbreviated."""
-    known, advice = parser._option_string_actions, []
+    known = re.findall(r"--[\w-]+", parser.format_usage())
+    advice = []
     for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
         flag, equals, value = argument.partition("=")
         if not re.fullmatch(r"--[A-Za-z][\w.-]*", flag):
@@ -126,15 +128,18 @@ def _refuse_flags(parser: ArgumentParser, arguments: list[str]) -> None:
 def _first_job(overrides: list[str]) -> list[str]:
     """A sweep has no one config to show, so its first job stands for it."""
     axes = grids.axes(overrides)
-    if swept := [key for key, choices in axes.items() if len(choices) > 1]:
+    swept = [key for key, choices in axes.items() if len(choices) > 1]
+    if swept:
         log.info("This is the first job of the sweep over %s.", ", ".join(swept))
     return [choices[0] for key, choices in axes.items() if key != "hydra.mode"]
 
 
 def _names_a_sweep(composer: Composer, overrides: list[str]) -> bool:
-    if not (whole := [each for each in overrides if each.startswith(_MAY_SWEEP)]):
+    """Whether the overrides choose a preset or a grid, which is a sweep even without -m."""
+    relevant = [override for override in overrides if override.startswith(_MAY_SWEEP)]
+    if not relevant:
         return False
-    config = composer.with_hydra(whole)
+    config = composer.with_hydra(relevant)
     return bool(config.sweep.grids or config.hydra.mode == RunMode.MULTIRUN)
 
 

@@ -1,7 +1,7 @@
 """A method is a probe's settings; a probe is the module that it builds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -76,6 +76,7 @@ class Probe(nn.Module, ABC):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint
+        self.log_to: Callable[..., None] | None = None  # set while Lightning trains it
         if "graph" in blueprint.target.offers:  # words that lie closer than this are joined
             self.register_buffer("threshold", torch.tensor(1.5))
 
@@ -86,6 +87,11 @@ class Probe(nn.Module, ABC):
     @abstractmethod
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
         """Named outputs for unpadded sentences, (batch, n, width) -> each (batch, ...)."""
+
+    def log(self, name: str, value: Tensor | float, **options: Any) -> None:
+        """Log a value from `loss`, as `LightningModule.log` does. Outside a fit it is ignored."""
+        if self.log_to:
+            self.log_to(name, value, **options)
 
     def projections(self) -> list[Projection]:
         return [module for module in self.modules() if isinstance(module, Projection)]

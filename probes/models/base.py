@@ -97,6 +97,10 @@ class Encoder(ABC):
         """What a reader of the scores should know about these vectors."""
         return []
 
+    def under_earlier_key(self) -> "Encoder | None":
+        """Itself with the `settings` that earlier versions stored its vectors under, if others."""
+        return None
+
     def randomised(self, seed: int) -> "Encoder":
         """The same architecture with seeded random weights."""
         raise ProbesError(f"{self.name} has no weights to randomise. Choose another control.")

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import torch
+
 from probes.core.errors import ProbesError, first_line
 from probes.core.files import digest
 from probes.core.workspace import Workspace, absolute
@@ -18,8 +20,21 @@ _MODEL_SUFFIXES = (".safetensors", ".json", ".txt", ".model", ".codes", ".tiktok
 _ADAPTER_KINDS = ("LORA", "ADALORA", "IA3", "LOHA", "LOKR", "OFT")
 
 
+class NoMemoryError(ProbesError):
+    """A model did not fit in memory. That says nothing of the model, so it is never remembered."""
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether an allocation failed, on any device. Only CUDA has an error class for that."""
+    phrases = ("out of memory", "can't allocate memory", "cannot allocate memory")
+    known = isinstance(error, MemoryError | torch.OutOfMemoryError | NoMemoryError)
+    return known or any(phrase in str(error).lower() for phrase in phrases)
+
+
 @dataclass(frozen=True)
 class Checkpoint:
+    """One exact version of a model's files, on the hub or in a folder."""
+
     name: str  # a hub id or an absolute folder
     commit: str | None  # for a hub id
     checksum: str | None  # for a folder
@@ -27,6 +42,7 @@ class Checkpoint:
 
     @classmethod
     def find(cls, name: str, revision: str | None, workspace: Workspace) -> Self:
+        """The checkpoint that `model.name` and `model.revision` stand for."""
         if absolute(name).is_dir():
             folder = absolute(name)
             if (folder / "adapter_config.json").is_file() and not (folder / "config.json").exists():
@@ -80,10 +96,13 @@ class Checkpoint:
         return _read_json(Path(str(cached)))
 
     def tokenizer(self) -> Any:
+        """Its tokenizer, or its adapter's if that was saved with one."""
         from transformers import AutoTokenizer
 
-        own = self.adapter and (Path(self.adapter.name) / "tokenizer_config.json").is_file()
-        tokenizer = (self.adapter if self.adapter and own else self).load(AutoTokenizer)
+        source: Checkpoint = self
+        if self.adapter and (Path(self.adapter.name) / "tokenizer_config.json").is_file():
+            source = self.adapter
+        tokenizer = source.load(AutoTokenizer)
         # BERTweet's is saved without the column of counts, and then read as if it had one.
         if type(tokenizer).__name__ == "BertweetTokenizer":
             lines = Path(tokenizer.merges_file).read_text(encoding="utf-8").split("\n")[:-1]
@@ -154,9 +173,14 @@ def _hub_commit(name: str, revision: str | None) -> str:
 def _explained(name: str, revision: str | None = None) -> Iterator[None]:
     try:
         yield
-    except (ProbesError, MemoryError):
+    except ProbesError:
         raise
     except Exception as error:  # the hub, tokenizers and safetensors share no base class
+        if is_out_of_memory(error):
+            raise NoMemoryError(
+                f"Out of memory while loading {name}. Free some memory, or use precision=bf16, "
+                "a lower layer or a larger device."
+            ) from error
         at = f" at revision {revision}" if revision else ""
         fix = (
             "Check that the folder holds a whole model and its tokenizer."

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from probes.core.errors import ProbesError
+from probes.core.hardware import seeded
 from probes.data.sentence import Split
 from probes.models.alignment import Alignment
 from probes.models.base import Chunk, Encoder, Shape, pool
@@ -110,8 +111,7 @@ class ProjectedEmbeddings(WordEmbeddings):
     def mix(self, words: Tensor) -> Tensor:
         width = words.shape[-1]
         if self._lstm is None:
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(self.seed)
+            with seeded(self.seed):
                 self._lstm = nn.LSTM(width, (width + 1) // 2, batch_first=True, bidirectional=True)
         states: Tensor = self._lstm(words)[0]
         return states[..., :width]

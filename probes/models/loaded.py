@@ -1,31 +1,70 @@
 """A model that the caller has in memory, in the place of a checkpoint on disk."""
 
+import contextlib
 import copy
+import shutil
+import tempfile
+import uuid
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import torch
-import xxhash
+from torch import nn
 
 from probes.core.errors import ProbesError
 from probes.core.files import digest
 from probes.core.hardware import DTYPES, Hardware
-from probes.models.blocks import UNUSED_WEIGHTS, find_blocks
+from probes.models.blocks import UNUSED_WEIGHTS, reader_of, stack_of
 from probes.models.checkpoint import Checkpoint
+from probes.models.fingerprints import (
+    describe_modules,
+    describe_processor,
+    packed_tensors,
+    runs_own_code,
+    tensor_hash,
+)
+
+_PRECISIONS = {dtype: name for name, dtype in DTYPES.items()}
+
+
+class TemporaryFolder:
+    """A folder that is deleted when nothing refers to it any more, or when Python exits."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="probes-vectors-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+@dataclass
+class _History:
+    """What is known of one model object from earlier calls."""
+
+    first_weights: str
+    latest_state: str = ""
+    folder: TemporaryFolder | None = None  # for the vectors of the latest state alone
+
+
+_histories: weakref.WeakKeyDictionary[nn.Module, _History] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Loaded(Checkpoint):
-    """It is read where it lies and in its own type, and is left as it was found."""
+    """It is run on its own device and in its own type, and is left as it was found.
+
+    An instance stands for the model as it is during one call. `afresh` looks at it again.
+    """
 
     model: Any = None
     processor: Any = None  # its tokenizer, or for speech its feature extractor
 
     @classmethod
     def of(cls, model: Any, processor: Any) -> Self:
+        """Check a caller's model and its tokenizer."""
         if not hasattr(getattr(model, "config", None), "model_type"):
             raise ProbesError(
                 f"A {type(model).__name__} is not a transformers model. Pass the one inside it."
@@ -45,57 +84,135 @@ class Loaded(Checkpoint):
         """The same model, whose weights are looked at again."""
         return self.of(self.model, self.processor)
 
+    @property
+    def _stack(self) -> nn.Module:
+        return stack_of(self.model)[0]
+
+    @cached_property
+    def _weights_hardware(self) -> Hardware:
+        weight = next(self._stack.parameters())
+        if weight.dtype not in _PRECISIONS:
+            raise ProbesError(f"This model is in {weight.dtype}. Use one of {', '.join(DTYPES)}.")
+        return Hardware(weight.device, _PRECISIONS[weight.dtype])
+
     @cached_property
     def hardware(self) -> Hardware:
-        weight = next(find_blocks(self.model)[0].stack.parameters())
-        names = {dtype: name for name, dtype in DTYPES.items()}
-        if weight.dtype not in names:
-            raise ProbesError(f"This model is in {weight.dtype}. Use one of {', '.join(DTYPES)}.")
-        return Hardware(weight.device, names[weight.dtype])
+        """Its device, and the precision that it computes in, which autocast may have lowered."""
+        of_weights = self._weights_hardware
+        if not self.is_altered():
+            return of_weights
+        autocast = self._autocast_type(of_weights.device)
+        return Hardware(of_weights.device, _PRECISIONS[autocast]) if autocast else of_weights
+
+    def _autocast_type(self, device: torch.device) -> torch.dtype | None:
+        """The type of any autocast that the model turns on for itself, as accelerate has it do."""
+        seen = []
+
+        def look(*_: Any) -> None:
+            if torch.is_autocast_enabled(device.type):
+                seen.append(torch.get_autocast_dtype(device.type))
+
+        reader = reader_of(self.model)
+        blank = {"input_ids": torch.zeros(1, 4, dtype=torch.long, device=device)}
+        if getattr(reader, "main_input_name", None) == "input_values":
+            blank = {"input_values": torch.zeros(1, 8000, device=device)}
+        with (
+            ExitStack() as hooks,
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+            torch.compiler.set_stance("force_eager"),
+            self.borrowed(),
+            contextlib.suppress(Exception),  # a model that cannot be run is explained when it is
+        ):
+            for module in self._stack.modules():
+                hooks.enter_context(module.register_forward_pre_hook(look))
+            reader(**blank)
+        return seen[0] if seen else None
 
     def identity(self) -> dict[str, Any]:
-        return {"tensors": self._tensors, "precision": self.hardware.precision}
+        """Names its weights. A saved probe is refused once they change."""
+        packed = {"packed": self._packed} if self._packed else {}
+        return {"tensors": self._tensors, "precision": self._weights_hardware.precision} | packed
 
     @cached_property
     def _tensors(self) -> str:
         """Names its vocabulary, and the weights that its layers depend on, without any head."""
         hashes = [
-            xxhash.xxh3_128_hexdigest(
-                value.reshape(-1).contiguous().view(torch.uint8).cpu().numpy().data
-            )
-            for name, value in find_blocks(self.model)[0].stack.state_dict().items()
+            tensor_hash(value)
+            for name, value in self._stack.state_dict().items()
             if torch.is_tensor(value) and not any(unused in name for unused in UNUSED_WEIGHTS)
         ]
         return digest([hashes, getattr(self.processor, "get_vocab", dict)()])
 
+    @cached_property
+    def _packed(self) -> str:
+        """Names the weights that quantisation has packed, if there are any."""
+        hashes = [tensor_hash(tensor) for tensor in packed_tensors(self._stack)]
+        return digest(hashes) if hashes else ""
+
     def is_altered(self) -> bool:
-        """Whether hooks or adapters could change its vectors while its weights stay the same."""
-        modules = self.model.modules()
-        hooks = (
-            h for m in modules for h in (*m._forward_hooks.values(), *m._forward_pre_hooks.values())
-        )
-        own = any(not getattr(hook, "__module__", "").startswith("transformers") for hook in hooks)
-        return own or hasattr(self.model, "peft_config")
+        """Whether it runs code of the caller's: a hook, a wrapped forward pass or a module."""
+        return runs_own_code(self.model)
+
+    @cached_property
+    def _description(self) -> str | None:
+        """Names all that decides its vectors, or is None if some of that cannot be named."""
+        processor = describe_processor(self.processor)
+        if processor is None or self.is_altered():
+            return None
+        config = self.model.config.to_json_string(use_diff=False)
+        return digest([self.identity(), config, processor, describe_modules(self._stack)])
+
+    @cached_property
+    def state(self) -> str:
+        """The same only for a model that gives the same vectors. If in doubt, it is a new name."""
+        return self._description or uuid.uuid4().hex
+
+    @cached_property
+    def temporary_folder(self) -> TemporaryFolder | None:
+        """Where its vectors go if they must not be kept in the activation store.
+
+        That is so if its state cannot be named, or if it is being trained: it is in training mode,
+        or its weights have changed since the first call. Only its latest vectors are then kept.
+        """
+        weights = digest(self.identity())
+        history = _histories.setdefault(self.model, _History(weights))
+        being_trained = self.model.training or weights != history.first_weights
+        if self._description and not being_trained:
+            return None
+        if history.latest_state != self.state:
+            history.latest_state = self.state
+            history.folder = TemporaryFolder()
+        return history.folder
 
     def raw_config(self) -> dict[str, Any]:
+        """Its config as plain values."""
         return dict(self.model.config.to_dict())
 
     def tokenizer(self) -> Any:
-        return copy.deepcopy(self.processor)  # a call can reset a tokenizer's own padding
+        """A copy of its tokenizer, since a call can reset a tokenizer's own padding."""
+        return copy.deepcopy(self.processor)
 
     def load(self, loader: Any, **options: Any) -> Any:
+        """A copy of its config for `AutoConfig`, and otherwise its feature extractor."""
         if loader.__name__ == "AutoConfig":
             return copy.deepcopy(self.model.config)
         return getattr(self.processor, "feature_extractor", self.processor)
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """With dropout off. No inference mode: a model may cache tensors, then train on them."""
-        modes = {module: module.training for module in self.model.modules()}
+    def borrowed(self, frozen: bool = False) -> Iterator[None]:
+        """Turn dropout off for a while, and if `frozen`, keep gradients from the weights."""
+        training = [module for module in self.model.modules() if module.training]
+        weights = self.model.parameters() if frozen else ()
+        trainable = [weight for weight in weights if weight.requires_grad]
         try:
-            with torch.no_grad():
-                self.model.eval()
-                yield
+            for module in training:
+                module.training = False
+            for weight in trainable:
+                weight.requires_grad_(False)
+            yield
         finally:
-            for module, mode in modes.items():
-                module.training = mode
+            for module in training:
+                module.training = True
+            for weight in trainable:
+                weight.requires_grad_(True)

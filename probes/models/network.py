@@ -1,191 +1,59 @@
-"""A transformer, whole with its LM head, or cut off after the deepest layer that is wanted."""
+"""The one way to run a model: `Network.run(inputs, edits, reads)`."""
 
 import contextlib
-import logging
-import tempfile
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from probes.core.errors import ProbesError, first_line
+from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware
-from probes.models.base import Shape, upload
-from probes.models.blocks import (
-    UNUSED_WEIGHTS,
-    block_list,
-    find_blocks,
-    hooked,
-    is_encoder,
-    lists_of,
-    reader_of,
-    stack_config,
-)
-from probes.models.checkpoint import Checkpoint, quiet_transformers
-from probes.models.drawing import Redrawing
+from probes.models.base import upload
+from probes.models.blocks import reader_of
+from probes.models.checkpoint import Checkpoint
+from probes.models.edits import PADDING_FAMILIES, Edit
+from probes.models.hooks import Inputs, during_each_pass, intercept, states_in, with_states
 from probes.models.loaded import Loaded
+from probes.models.outline import (
+    NOR_SPEECH,
+    StopPass,
+    UnsupportedModelError,
+    explaining_failures,
+    head_kind,
+    read_config,
+    read_shape,
+)
+from probes.models.sites import Layers, Site
+from probes.models.weights import Builder, NoHeadError
 
-log = logging.getLogger(__name__)
-
-# The share of free memory that weights may take; activations need the rest.
-WEIGHT_SHARE = 0.8
-# These pad their own input, after its last token.
-_PADDING_FAMILIES = ("big_bird", "bigbird_pegasus", "led", "longformer", "pegasus_x", "reformer")
 # In these, tokens meet only in attention, which obeys a ready-made mask. Each is tested.
 MASKED_FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert", "electra")
 CAUSAL_FAMILIES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
 _LONGEST_PADDED = 512  # well short of where rotary angles start to depend on the length
-_NOR_SPEECH = "nor a speech model of the wav2vec 2.0, HuBERT, WavLM or Whisper families"
 
 
-class _DeepEnough(Exception):
-    """Ends a forward pass once the last wanted layer has been seen."""
+@dataclass(frozen=True)
+class Output:
+    """What one pass gave, on the model's device."""
+
+    vectors: dict[Site, Tensor]  # of each site that was read, (batch, tokens, width)
+    logits: Tensor  # (batch, tokens, vocabulary) or (places, vocabulary); empty if not asked for
 
 
-def read_config(checkpoint: Checkpoint) -> Any:
-    from transformers import AutoConfig
+@dataclass(frozen=True)
+class Start:
+    """The vectors that an earlier pass over the same inputs read at `Site(layer)`."""
 
-    return checkpoint.load(AutoConfig)
-
-
-def read_shape(checkpoint: Checkpoint) -> Shape:
-    with _supported(checkpoint):
-        config = stack_config(read_config(checkpoint))
-        if not hasattr(config, "hidden_size"):
-            raise _unreadable(checkpoint, f"is not a text model of one width, {_NOR_SPEECH}")
-        return Shape(int(config.hidden_size), int(config.num_hidden_layers))
-
-
-def site_width(checkpoint: Checkpoint, site: str, sample: dict[str, Tensor]) -> int:
-    """The width of a module's output, from one block with blank weights: none is downloaded."""
-    config = read_config(checkpoint)
-    config.use_cache = stack_config(config).use_cache = False
-    outline = _outline(checkpoint, config, torch.float32)
-    blocks, inner = find_blocks(outline), find_blocks(outline, site)[1]
-    if unwanted := block_list(outline):
-        del unwanted[1:]
-    model, shapes = reader_of(outline).to_empty(device="cpu").eval(), []
-
-    def measure(states: Any) -> None:
-        shapes.append(tuple(getattr(states, "shape", ())))
-
-    def stop(states: Tensor) -> None:
-        raise _DeepEnough
-
-    with (
-        torch.no_grad(),
-        hooked(blocks, 0, measure),
-        hooked([inner], 0, measure),
-        hooked([replace(inner, turn=1)], 0, measure),  # a second call would be ambiguous
-        hooked(blocks, 1, stop),
-        _supported(checkpoint),
-        contextlib.suppress(_DeepEnough),
-    ):
-        for tensor in (*model.parameters(), *model.buffers()):
-            tensor.zero_()
-        model(**sample)
-    if len(shapes) != 2 or shapes[1][:-1] != shapes[0][:-1]:
-        raise ProbesError(
-            f"model.site={site} does not give one vector for each token in {checkpoint.name}. "
-            "Choose the module that holds it, or block."
-        )
-    return int(shapes[1][-1])
-
-
-def count_parameters(checkpoint: Checkpoint) -> int:
-    outline = _outline(checkpoint, read_config(checkpoint), torch.float32)
-    return sum(weight.numel() for weight in reader_of(outline).parameters())
-
-
-def count_stacks(checkpoint: Checkpoint) -> int:
-    """How many towers are as deep as the one that is read, itself included."""
-    outline = _outline(checkpoint, read_config(checkpoint), torch.float32)
-    return len(lists_of(reader_of(outline), read_shape(checkpoint).last_layer))
-
-
-def count_positions(checkpoint: Checkpoint) -> int | None:
-    """How many tokens the model can read at once, if its config sets a limit."""
-    config = read_config(checkpoint)
-    positions = getattr(stack_config(config), "max_position_embeddings", None)
-    if not positions or positions < 0:
-        return None
-    for name, module in _outline(checkpoint, config, torch.float32).named_modules():
-        padding = getattr(module, "padding_idx", None)
-        if name.endswith("position_embeddings") and padding is not None:
-            return int(positions - padding - 1)  # RoBERTa's family counts on from there
-    return int(positions)
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    # The CPU's and Apple's allocators raise a plain RuntimeError.
-    phrases = ("out of memory", "can't allocate memory")
-    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
-    return known or any(phrase in str(error) for phrase in phrases)
-
-
-@contextlib.contextmanager
-def _supported(checkpoint: Checkpoint) -> Iterator[None]:
-    try:
-        with quiet_transformers():
-            yield
-    except Exception as error:  # each of hundreds of architectures fails in its own way
-        if isinstance(error, ProbesError) or is_out_of_memory(error):
-            raise
-        if isinstance(error, ImportError):  # such as timm, for Gemma 3n's vision tower
-            message = f"{checkpoint.name} needs another package ({first_line(error)}). Install it."
-            raise ProbesError(message) from None
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        raise _unreadable(checkpoint, f"cannot be run as one stack of layers ({cause})") from error
-
-
-def _unreadable(checkpoint: Checkpoint, fault: str) -> ProbesError:
-    return ProbesError(
-        f"{checkpoint.name} {fault}. Choose another model, or bring its vectors in with model=hdf5."
-    )
-
-
-def head_kind(config: Any) -> str | None:
-    """Either "masked" or "causal", or None for a model that has neither kind of LM head."""
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
-
-    if is_encoder(config):
-        return None
-    if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
-        return "masked"
-    return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else None
-
-
-def _build(config: Any, dtype: torch.dtype, head: str | None = None) -> Any:
-    import transformers
-
-    if head:
-        auto = getattr(transformers, f"AutoModelFor{head.capitalize()}LM")
-        return auto.from_config(config, dtype=dtype, trust_remote_code=False)
-    name = (config.architectures or [""])[0]
-    if name.endswith("EncoderModel") and not config.is_encoder_decoder:
-        return getattr(transformers, name)._from_config(config, dtype=dtype)
-    return transformers.AutoModel.from_config(config, dtype=dtype, trust_remote_code=False)
-
-
-def _outline(
-    checkpoint: Checkpoint, config: Any, dtype: torch.dtype, head: str | None = None
-) -> Any:
-    """The model's modules and shapes, with no memory behind them."""
-    with _supported(checkpoint), torch.device("meta"):
-        return _build(config, dtype, head)
+    layer: int
+    vectors: Tensor  # (batch, tokens, width)
 
 
 class Network:
-    """Hooks read the layers, so blocks after `deepest` are neither loaded nor run.
-
-    With `head`, the whole model is loaded, and `run` gives its logits.
-    `hooked(network.blocks, ...)` edits a layer on the way, at `site`, which is `width` wide.
-    """
+    """A model that is ready to be run: whole with its LM `head`, or else up to layer `deepest`."""
 
     def __init__(
         self,
@@ -194,50 +62,282 @@ class Network:
         hardware: Hardware,
         random_seed: int | None = None,
         head: bool = False,
-        site: str = "block",
-        width: int | None = None,
     ) -> None:
-        self.checkpoint, self.hardware, self.random_seed = checkpoint, hardware, random_seed
-        shape, config = read_shape(checkpoint), read_config(checkpoint)
-        self.deepest, self.site = shape.last_layer if head else deepest, site
-        self.width = width or shape.width
-        self.head = head_kind(config) if head else None
+        self.checkpoint = checkpoint
+        self.hardware = hardware
+        self.deepest = read_shape(checkpoint).last_layer if head else deepest
+        self.head = head_kind(read_config(checkpoint)) if head else None
         if head and not self.head:
-            raise ProbesError(
+            raise NoHeadError(
                 f"{checkpoint.name} has no causal or masked LM head, so it gives no probabilities "
-                "of words. Use a probe on a model such as gpt2 or bert-base."
+                "of words. Use a model such as gpt2 or bert-base."
             )
-        config.use_cache = stack_config(config).use_cache = False
-        self.pads = config.model_type in _PADDING_FAMILIES
-        self._running: Callable[[], AbstractContextManager[Any]] = torch.inference_mode
-        if isinstance(checkpoint, Loaded) and random_seed is None:
-            model, self._running = checkpoint.model, checkpoint.running
-            self.blocks, self.hardware = find_blocks(model, site), checkpoint.hardware
+        # The caller's own model, which must be left as it was found.
+        self.loaded = checkpoint if isinstance(checkpoint, Loaded) and random_seed is None else None
+        if self.loaded:
+            model = self.loaded.model
+            self.layers = Layers(model)
+            self.hardware = self.loaded.hardware
             if head and model.get_output_embeddings() is None:
-                raise ProbesError(
+                raise NoHeadError(
                     f"A {type(model).__name__} has no LM head. "
                     f"Load it with AutoModelFor{str(self.head).capitalize()}LM."
                 )
         else:
-            outline = _outline(checkpoint, config, hardware.dtype, self.head)
-            build = self._load_weights if random_seed is None else self._draw_weights
-            with _supported(checkpoint):
-                model = build(outline, config).eval()
+            self._builder = Builder(checkpoint, self.deepest, hardware, self.head)
+            model = self._builder.model(random_seed)
+            self.layers = self._builder.layers
         self.model = model if head else reader_of(model)
+        self.pads = self.layers.family in PADDING_FAMILIES
+        self._skips: dict[int, list[Callable[..., Any]]] = {}
+
+    @classmethod
+    def of(cls, model: Any, tokenizer: Any) -> Self:
+        """A caller's own transformers model, with its LM head if it has one."""
+        loaded = Loaded.of(model, tokenizer)
+        head = bool(head_kind(model.config)) and model.get_output_embeddings() is not None
+        return cls(loaded, read_shape(loaded).last_layer, loaded.hardware, head=head)
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        edits: Sequence[Edit] = (),
+        reads: Sequence[Site] = (),
+        *,
+        logits: bool | Tensor = False,
+        start: Start | None = None,
+        gradients: bool = False,
+    ) -> Output:
+        """One forward pass, which ends after the last read unless logits are wanted.
+
+        Args:
+            inputs: The model's named arguments, such as `input_ids` and `attention_mask`.
+            edits: Applied in the order of the model, and at one site in the order given.
+            reads: The sites whose vectors are wanted, after any edits there.
+            logits: True for those of every token, or a tensor (places, 2) of (row, position)s, at
+                which alone the LM head is run.
+            start: Stored vectors to go on from. The blocks below them are skipped where possible.
+            gradients: Whether the results can be differentiated, with respect to the edits'
+                parameters and the vectors that are read. The model's own weights get none.
+        """
+        if logits is not False and not self.head:
+            raise ProbesError(f"{self.checkpoint.name} is loaded without an LM head: no logits.")
+        with ExitStack() as context:
+            if start:
+                self._refuse_sites_below(start, [*(edit.site for edit in edits), *reads])
+                context.enter_context(self._skipping(self._skips_up_to(start.layer)))
+                edits = [Edit(Site(start.layer), partial(_stored, start)), *edits]
+            return self._run(inputs, edits, reads, logits, gradients)
+
+    def _run(
+        self,
+        inputs: Mapping[str, Any],
+        edits: Sequence[Edit],
+        reads: Sequence[Site],
+        logits: bool | Tensor = False,
+        gradients: bool = False,
+    ) -> Output:
+        vectors: dict[Site, Tensor] = {}
+        applied: set[Edit] = set()
+        faults: list[Exception] = []
+        points = {site: self.layers.locate(site) for site in (*(e.site for e in edits), *reads)}
+
+        def apply(edit: Edit, given: Inputs, states: Tensor) -> Tensor:
+            applied.add(edit)
+            try:
+                return edit.apply(states, given, self.pads)
+            except Exception as error:  # the edit's own, which must not be blamed on the model
+                faults.append(error)
+                raise StopPass from None
+
+        def read(site: Site, states: Tensor) -> Tensor | None:
+            # Some blocks add the residual to a module's output in place.
+            kept = states if site.is_block and not gradients else states.clone()
+            vectors[site] = kept.requires_grad_() if gradients else kept
+            if logits is False and len(vectors) == len(set(reads)):
+                raise StopPass
+            return kept if gradients else None
+
+        @contextmanager
+        def hooks(given: Inputs) -> Iterator[None]:
+            with ExitStack() as handles:
+                for edit in edits:
+                    function = partial(apply, edit, given)
+                    handles.enter_context(intercept(points[edit.site], function, given))
+                for site in dict.fromkeys(reads):
+                    handles.enter_context(intercept(points[site], partial(read, site), given))
+                yield
+
+        places = logits if isinstance(logits, Tensor) else None
+        with (
+            during_each_pass(self.layers.callers, hooks),
+            self._head_only_at(places, inputs) as selected,
+        ):
+            options = {} if logits is False else {"return_dict": True}
+            result = self._forward({**inputs, **options}, gradients)
+        if faults:
+            raise faults[0]
+        missed = [site for site in reads if site not in vectors]
+        if logits is not False:
+            missed += [edit.site for edit in edits if edit not in applied]
+        if missed:
+            raise UnsupportedModelError.of(self.checkpoint, f"never ran {missed[0]}")
+        return Output(vectors, torch.empty(0) if logits is False else selected(result.logits))
+
+    def can_skip_to(self, layer: int) -> bool:
+        """Whether a pass with a `Start` at this layer saves the work of the blocks below."""
+        return bool(self._skips_up_to(layer))
+
+    def hidden_states(self, inputs: Mapping[str, Any]) -> Sequence[Tensor]:
+        """transformers' own `hidden_states`, on which early probes of some models were fitted."""
+        return tuple(self._forward({**inputs, "output_hidden_states": True}).hidden_states)
+
+    def _forward(self, inputs: Mapping[str, Any], gradients: bool = False) -> Any:
+        """The model's result, or None if a hook has ended the pass."""
+        self._check_inputs(inputs)
+        placed = {name: self._placed(value) for name, value in inputs.items()}
+        with (
+            torch.inference_mode(False),
+            torch.set_grad_enabled(gradients),
+            _without_autocast(self.hardware.device),
+            self.loaded.borrowed(gradients) if self.loaded else contextlib.nullcontext(),
+            explaining_failures(self.checkpoint),
+            contextlib.suppress(StopPass),
+        ):
+            return self.model(**placed)
+        return None
+
+    def _placed(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        value = upload(value, self.hardware.device)
+        return value.to(self.hardware.dtype) if value.is_floating_point() else value
+
+    def _check_inputs(self, inputs: Mapping[str, Any]) -> None:
+        expected = getattr(self.model, "main_input_name", None)
+        if expected in ("input_features", "input_values") and expected not in inputs:
+            raise UnsupportedModelError.of(self.checkpoint, f"is not a text model, {NOR_SPEECH}")
+        ids = inputs.get("input_ids")
+        if ids is None or not ids.is_cpu or self._embedded_tokens is None:
+            return
+        unknown = ids.numpy() >= self._embedded_tokens
+        if unknown.any():
+            fix = "Use the model's own tokenizer, or resize its embeddings."
+            if unknown[:, 0].all():
+                fix = f"If that is the start token, add model.start_token=false. {fix}"
+            raise ProbesError(
+                f"The tokenizer gives token {ids.numpy()[unknown][0]}, and {self.checkpoint.name} "
+                f"has embeddings for only {self._embedded_tokens} tokens. {fix}"
+            )
+
+    @cached_property
+    def _embedded_tokens(self) -> int | None:
+        with contextlib.suppress(NotImplementedError, AttributeError):  # some have no table
+            return int(self.model.get_input_embeddings().num_embeddings)
+        return None
+
+    @contextmanager
+    def _head_only_at(
+        self, places: Tensor | None, inputs: Mapping[str, Any]
+    ) -> Iterator[Callable[[Tensor], Tensor]]:
+        """Give the LM head only these (row, position)s. Yields what picks them from its logits."""
+        if places is None:
+            yield lambda logits: logits
+            return
+        rows, positions = places.T
+        narrowed = False
+
+        def narrow(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor] | None:
+            nonlocal narrowed
+            narrowed = len(args) == 1 and args[0].shape[:-1] == inputs["input_ids"].shape
+            return (args[0][rows, positions][None],) if narrowed else None
+
+        head = self.model.get_output_embeddings() or nn.Identity()
+        with head.register_forward_pre_hook(narrow):
+            yield lambda logits: logits[0] if narrowed else logits[rows, positions]
+
+    def _refuse_sites_below(self, start: Start, sites: Sequence[Site]) -> None:
+        for site in sites:
+            if site.layer_below < start.layer:
+                raise ProbesError(
+                    f"A pass that starts from layer {start.layer} does not reach {site}. "
+                    f"Start from layer {site.layer_below} or below."
+                )
+
+    @contextmanager
+    def _skipping(self, forwards: Sequence[Callable[..., Any]]) -> Iterator[None]:
+        """Run these functions in place of the first blocks.
+
+        transformers has no way to start at a block. This halves an edit at a middle layer.
+        """
+        with ExitStack() as undo:
+            for block, forward in zip(self.layers.blocks, forwards, strict=False):
+                if "forward" in vars(block):  # accelerate sets one
+                    undo.callback(setattr, block, "forward", block.forward)
+                else:
+                    undo.callback(delattr, block, "forward")
+                block.forward = forward
+            yield
+
+    def _skips_up_to(self, layer: int) -> list[Callable[..., Any]]:
+        """For each block up to `layer`, a function that returns its input in its output's form.
+
+        There are none if later blocks need more from those than the vectors, as in T5.
+        """
+        if layer not in self._skips:
+            self._skips[layer] = []
+            with contextlib.suppress(UnsupportedModelError):
+                self._skips[layer] = self._checked_skips(layer)
+        return self._skips[layer]
+
+    def _checked_skips(self, layer: int) -> list[Callable[..., Any]]:
+        """Skips that give exactly the last layer of a whole pass, on a short input."""
+        blocks = self.layers.blocks
+        if not layer or self.pads or len(set(blocks)) < len(blocks):
+            return []
+        inputs = {"input_ids": torch.tensor([[5, 6, 7, 8]])}
+        last = Site(self.layers.last)
+        results: list[Any] = []
+        with ExitStack() as hooks:
+            for block in blocks[:layer]:
+                record = block.register_forward_hook(lambda _, args, output: results.append(output))
+                hooks.enter_context(record)
+            whole = self._run(inputs, (), [Site(layer), last]).vectors
+        if not all(_holds_only(whole[Site(layer)], result) for result in results):
+            return []
+        skips: list[Callable[..., Any]] = [partial(_passed_on, result) for result in results]
+        resume = Edit(Site(layer), partial(_stored, Start(layer, whole[Site(layer)])))
+        with self._skipping(skips):
+            resumed = self._run(inputs, [resume], [last]).vectors
+        return skips if resumed[last].equal(whole[last]) else []
+
+    @cached_property
+    def obeys_masks(self) -> bool:
+        """Whether tokens meet only where a mask (batch, 1, n, n) lets them.
+
+        If so, rows can be padded, or hold several texts. Flash attention takes no such mask.
+        """
+        config = self.model.config
+        causal = config.model_type in CAUSAL_FAMILIES and getattr(config, "is_causal", True)
+        masked = config.model_type in MASKED_FAMILIES and not getattr(config, "is_decoder", False)
+        if not (causal or masked) or (self.loaded and self.loaded.is_altered()):
+            return False
+        sees = torch.tensor([[1, 0, 0], [0, 1, 0], [0, 1, 1]], dtype=torch.bool)
+        mask = torch.where(sees, 0, torch.finfo(self.hardware.dtype).min).expand(2, 1, 3, 3)
+        inputs = {"input_ids": torch.tensor([[5, 7, 8], [6, 7, 8]]), "attention_mask": mask}
+        site = Site(min(1, self.layers.last))
+        try:
+            first, second = self._run(inputs, (), [site]).vectors[site][:, 1:]
+        except UnsupportedModelError:
+            return False
+        return torch.allclose(first, second, atol=1e-4)
 
     @cached_property
     def longest_padded(self) -> int:
         """Up to how many tokens a batch may be padded with `mask`, and give the same vectors."""
-        config = self.model.config
-        causal = config.model_type in CAUSAL_FAMILIES and getattr(config, "is_causal", True)
-        masked = config.model_type in MASKED_FAMILIES and not getattr(config, "is_decoder", False)
-        altered = isinstance(self.checkpoint, Loaded) and self.checkpoint.is_altered()
-        if (
-            altered
-            or not (causal or masked)
-            or config._attn_implementation not in ("sdpa", "eager")
-        ):
+        if not self.obeys_masks:
             return 0
+        config = self.model.config
         window = getattr(config, "sliding_window", None) or _LONGEST_PADDED
         return int(min(_LONGEST_PADDED, window, config.max_position_embeddings))
 
@@ -247,160 +347,34 @@ class Network:
         From a mask of ones and zeros, transformers would make this after waiting for the device.
         """
         device, dtype = self.hardware.device, self.hardware.dtype
-        places = torch.arange(size := max(lengths), device=device)
+        size = max(lengths)
+        places = torch.arange(size, device=device)
         hidden = places >= upload(torch.tensor(lengths), device)[:, None, None, None]
         if self.model.config.model_type in CAUSAL_FAMILIES:
             hidden = hidden | (places > places[:, None])
         mask = torch.zeros(len(lengths), 1, size, size, dtype=dtype, device=device)
         return mask.masked_fill_(hidden, torch.finfo(dtype).min)
 
-    def __call__(self, inputs: dict[str, Tensor], layers: Sequence[int]) -> dict[int, Tensor]:
-        """The states of each layer, (batch, tokens, width)."""
-        found = self.read(inputs, layers)
-        for layer in layers:
-            shape = tuple(found[layer].shape) if layer in found else ()
-            wanted = (1, *shape[1:2], self.width)  # one clip, whose frames its caller counts
-            if "input_ids" in inputs:
-                batch, tokens = inputs["input_ids"].shape
-                wanted = (batch, max(tokens, *shape[1:2]) if self.pads else tokens, self.width)
-            if shape != wanted:
-                raise _unreadable(
-                    self.checkpoint,
-                    f"does not have one vector for each token at layer {layer}: "
-                    f"its states have the shape {shape}, not {wanted}",
-                )
-        return found
 
-    def read(self, inputs: dict[str, Tensor], layers: Sequence[int]) -> dict[int, Tensor]:
-        """Whatever passes these layers, unchecked."""
-        found: dict[int, Tensor] = {}
-
-        def keep(layer: int, states: Tensor) -> None:
-            # Some blocks add the residual to a module's output in place.
-            found[layer] = states if self.site == "block" else states.clone()
-            if layer == max(layers):
-                raise _DeepEnough
-
-        with contextlib.ExitStack() as hooks:
-            for layer in layers:
-                hooks.enter_context(hooked(self.blocks, layer, partial(keep, layer)))
-            self.run(inputs)
-        return found
-
-    def run(self, inputs: dict[str, Tensor], **options: Any) -> Any:
-        reads = getattr(self.model, "main_input_name", None)
-        if reads in ("input_features", "input_values") and reads not in inputs:
-            raise _unreadable(self.checkpoint, f"is not a text model, {_NOR_SPEECH}")
-        device = self.hardware.device
-        placed = {
-            name: upload(value, device).to(
-                self.hardware.dtype if value.is_floating_point() else value.dtype
-            )
-            for name, value in inputs.items()
-        }
-        with self._running(), _supported(self.checkpoint), contextlib.suppress(_DeepEnough):
-            return self.model(**placed, **options)
-
-    def _draw_weights(self, outline: Any, config: Any) -> Any:
-        """All are drawn, so that a block's weights do not depend on how many blocks are kept."""
-        self._cut(outline)
-        # Past this, the system would kill the process, and a whole sweep with it.
-        needed = sum(weight.numel() * weight.element_size() for weight in outline.parameters())
-        if needed > (free := self.hardware.free_bytes()):
-            raise ProbesError(
-                f"control=random_init needs {needed / 1e9:.1f} GB for {self.checkpoint.name} up to "
-                f"layer {self.deepest}, and {self.hardware.device} has {free / 1e9:.1f} GB free. "
-                "Use a larger device or precision=bf16, or control=embeddings or projection."
-            )
-        weights = Redrawing()
-        with torch.random.fork_rng(devices=[]), weights.building():
-            torch.manual_seed(self.random_seed)
-            model = _build(config, torch.float32, self.head)
-        self._cut(model)
-        return weights.place(model, self.hardware.device, self.hardware.dtype)
-
-    def _cut(self, model: nn.Module) -> None:
-        """Find the blocks while they are all there, and drop those that are not wanted."""
-        self.blocks = find_blocks(model, self.site)[: self.deepest + 1]
-        # An adapter is held to all its weights, so it needs every block.
-        if (blocks := block_list(model)) and not self.checkpoint.adapter:
-            del blocks[max(1, self.deepest) :]
-
-    def _load_weights(self, outline: Any, config: Any) -> Any:
-        architecture = type(outline)
-        self._cut(outline)
-        # transformers keeps this class for ever, so it must not lead to the weights.
-        cut = weakref.WeakMethod(self._cut)
-
-        # Cut after building, not in the config: some models scale blocks by their number.
-        def build_and_cut(model: Any, *args: Any, **named: Any) -> None:
-            architecture.__init__(model, *args, **named)
-            cut()(model)  # type: ignore[misc]
-
-        namespace = {"__init__": build_and_cut, "__module__": architecture.__module__}
-        model, report = self.checkpoint.load(
-            type(architecture.__name__, (architecture,), namespace),
-            config=config,
-            dtype=self.hardware.dtype,
-            output_loading_info=True,
-            use_safetensors=True if self.checkpoint.checksum else None,
-            **self._placement(outline),
-        )
-        missing = sorted(key for key in report["missing_keys"] if not _is_unused(key, config))
-        if getattr(model, "_hf_peft_config_loaded", False):
-            raise ProbesError(
-                f"{self.checkpoint.name} holds both a whole model and an adapter. "
-                "Put each in a folder of its own, and name the one that you mean."
-            )
-        if self.checkpoint.adapter:
-            missing += _add_adapter(model, self.checkpoint.adapter)
-            self._cut(model)  # the adapter has wrapped some modules, which may be the site
-        if missing:
-            raise ProbesError(
-                f"{self.checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}, which "
-                "would be random. Check that its weights and its config.json belong together."
-            )
-        return model
-
-    def _placement(self, outline: nn.Module) -> dict[str, Any]:
-        """One device if the weights fit; else accelerate spreads them over GPUs, RAM and disk."""
-        size = sum(weight.numel() * weight.element_size() for weight in outline.parameters())
-        device, room = self.hardware.device, int(WEIGHT_SHARE * self.hardware.free_bytes())
-        if size <= room:
-            return {"device_map": {"": device}}
-        log.info("The model does not fit on %s, so parts of it are placed elsewhere.", device)
-        self._offload = tempfile.TemporaryDirectory(prefix="probes-offload-")
-        placement: dict[str, Any] = {"device_map": "auto", "offload_folder": self._offload.name}
-        if device.type == "cpu":
-            placement["max_memory"] = {"cpu": room}
-        return placement
+def _without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """A caller's autocast would lower the precision below the one that is recorded."""
+    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return contextlib.nullcontext()
 
 
-def _is_unused(key: str, config: Any) -> bool:
-    if config.is_encoder_decoder and key.startswith("decoder."):
-        return True
-    return any(name in key for name in UNUSED_WEIGHTS)
+def _stored(start: Start, states: Tensor) -> Tensor:
+    """The stored vectors, without any padding that the model added after the tokens."""
+    return start.vectors[:, : states.shape[1]].to(states)
 
 
-def _add_adapter(model: Any, adapter: Checkpoint) -> list[str]:
-    """Put a PEFT adapter's layers into `model`, and return the weights that its file lacks."""
-    from peft import PeftConfig, PeftModel
-    from safetensors import safe_open
+def _holds_only(vectors: Tensor, result: Any) -> bool:
+    """Whether a block's result has no more in it than vectors like these."""
+    states, *others = result if isinstance(result, tuple) else (result,)
+    same_size = isinstance(states, Tensor) and states.numel() == vectors.numel()
+    return same_size and all(other is None for other in others)
 
-    with safe_open(f"{adapter.name}/adapter_model.safetensors", "pt") as file:
-        names = file.keys()
-    # An adapter that was trained under a head has the body's name in the name of each weight.
-    body, holder = f"base_model.model.{model.base_model_prefix}.", model
-    if model.base_model is model and any(name.startswith(body) for name in names):
-        holder = nn.ModuleDict({model.base_model_prefix: model})
-        holder.config, holder.get_input_embeddings = model.config, model.get_input_embeddings
-    config = PeftConfig.from_pretrained(adapter.name)
-    config.task_type = None
-    report = PeftModel(holder, config).load_adapter(adapter.name, "default", torch_device="cpu")
-    stray = [key for key in report.unexpected_keys if key.startswith(body)]
-    if stray := [key for key in stray if not _is_unused(key, model.config)]:
-        raise ProbesError(
-            f"The adapter {adapter.name} has weights that its base model has no place for, such as "
-            f"{stray[0]}. Check base_model_name_or_path in its adapter_config.json."
-        )
-    return list(report.missing_keys)
+
+def _passed_on(example: Any, *args: Any, **named: Any) -> Any:
+    """A block's input, in the form of the `example` of its result."""
+    return with_states(example, states_in(example), states_in((args, named)))

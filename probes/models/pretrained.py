@@ -1,6 +1,5 @@
 """What text and speech models from Hugging Face share."""
 
-import contextlib
 import copy
 import gc
 import logging
@@ -21,16 +20,20 @@ from probes.core.hardware import DTYPES, Hardware
 from probes.core.parts import later
 from probes.core.workspace import Workspace, absolute
 from probes.models.base import Encoder, Model, Rounding, Shape
-from probes.models.checkpoint import Checkpoint
+from probes.models.checkpoint import Checkpoint, is_out_of_memory
+from probes.models.defaults import READING_DEFAULTS
+from probes.models.fingerprints import tensor_hash
 from probes.models.loaded import Loaded
-from probes.models.network import (
-    WEIGHT_SHARE,
-    Network,
+from probes.models.network import Network
+from probes.models.outline import (
+    UnsupportedModelError,
     count_parameters,
     count_stacks,
     read_shape,
     site_width,
 )
+from probes.models.sites import Site
+from probes.models.weights import WEIGHT_SHARE
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +42,12 @@ SAMPLE_FRAMES = 89  # that the speech sample fills
 
 
 class PretrainedModel(Model):
+    """The settings of a model that transformers loads."""
+
     name: str  # a hub id or a folder
     revision: str | None = None
     always_16_bit: bool = False  # for weights that are too large in fp32
-    site: str = later("block")  # or the name of a module within each block
+    site: str = later(READING_DEFAULTS["site"])  # "block", or a module's name within each block
     _early_probe: bool = False
 
     @field_validator("name")
@@ -51,14 +56,17 @@ class PretrainedModel(Model):
         return str(absolute(name)) if absolute(name).is_dir() else name
 
     def using(self, loaded: Loaded) -> Self:
+        """These settings, for a model that the caller has in memory."""
         bound = self.model_copy()
         bound._loaded = loaded
         return bound
 
     def checkpoint(self, workspace: Workspace) -> Checkpoint:
+        """The weights that these settings name."""
         return self.loaded or Checkpoint.find(self.name, self.revision, workspace)
 
     def pinned(self, weights: dict[str, Any]) -> Self:
+        """These settings, at the hub commit that a probe was trained on."""
         same = "commit" in weights and (weights["name"] == self.name or "adapter" in weights)
         pinned = self.model_copy(update={"revision": weights["commit"]} if same else {})
         pinned._early_probe = "numbering" not in weights
@@ -66,13 +74,18 @@ class PretrainedModel(Model):
 
 
 class PretrainedEncoder(Encoder):
+    """Loads a transformers model when it is first needed, and reads its layers."""
+
     separable = True
 
     def __init__(self, model: PretrainedModel, workspace: Workspace, hardware: Hardware) -> None:
         if model.always_16_bit and hardware.precision == "fp32" and not model.loaded:
             hardware = replace(hardware, precision="bf16")
-        self.name, self.pooling, self.site = model.name, model.pooling, model.site
-        self.workspace, self.hardware = workspace, hardware
+        self.name = model.name
+        self.pooling = model.pooling
+        self.site = model.site
+        self.workspace = workspace
+        self.hardware = hardware
         self.checkpoint = model.checkpoint(workspace)
         self.config = self.checkpoint.raw_config()
         self.early_probe = model._early_probe
@@ -85,15 +98,15 @@ class PretrainedEncoder(Encoder):
 
         A mark in `weights` then tells later probes and store entries from the early ones.
         """
-        config, key = self.config, ["stacks", self.checkpoint.identity()]
-        if config.keys() & {"text_config", "vision_config", "audio_config"}:
+        if self.config.keys() & {"text_config", "vision_config", "audio_config"}:
             # With two towers of one depth, the last layer was taken after the final norm.
-            return bool(self.workspace.remember(key, lambda: count_stacks(self.checkpoint)) > 1)
-        nested = config.get("inner_group_num", 1) != 1  # ALBERT lists the layers inside a block
-        return nested or config.get("model_type") in _RENUMBERED
+            return bool(self._remember("stacks", count_stacks) > 1)
+        nested = self.config.get("inner_group_num", 1) != 1  # ALBERT lists layers inside a block
+        return nested or self.config.get("model_type") in _RENUMBERED
 
     @property
     def old_numbering(self) -> bool:
+        """Whether it must give `hidden_states`, for a probe that was trained on those."""
         return self.early_probe and self.renumbered
 
     @abstractmethod
@@ -101,11 +114,13 @@ class PretrainedEncoder(Encoder):
         """A short input, on which a reduced precision is checked."""
 
     def weights(self) -> dict[str, Any]:
+        """Names the checkpoint, or the random weights that stand in for it."""
         control = {} if self.random_seed is None else {"random_seed": self.random_seed}
         mark = {"numbering": "blocks"} if self.renumbered and not self.old_numbering else {}
         return self.checkpoint.identity() | control | mark
 
     def notes(self) -> list[str]:
+        """A warning if these vectors are not numbered as other runs' are."""
         note = (
             f"This probe was trained on transformers' hidden_states of {self.name}, and is given "
             "those. They are not quite its layers: the last is normed, and in Mamba and RWKV "
@@ -114,76 +129,119 @@ class PretrainedEncoder(Encoder):
         return [note] if self.old_numbering else []
 
     def check(self, layers: Sequence[int]) -> None:
-        if self.site != "block" and 0 in layers and self.shape().width != self._shape().width:
+        """Refuse layer 0 if `model.site` has another width than the blocks."""
+        if self.site != "block" and 0 in layers and self.shape() != self.block_shape():
             raise ProbesError(
                 f"Layer 0 comes before the first block, so it has no model.site={self.site}. "
                 "Choose a layer from 1, or model.site=block."
             )
 
     def settings(self) -> dict[str, Any]:
+        """All but the weights that changes the vectors."""
         site = {} if self.site == "block" else {"site": self.site}
         return {"pooling": self.pooling, "precision": self.hardware.precision} | site | self._state
 
     @cached_property
     def _state(self) -> dict[str, str]:
-        """For a loaded model, a name for what it does that its weights do not show."""
+        """For a loaded model, a name for all that its weights do not show.
+
+        Its output on the sample reveals changes that lie outside it, such as a patched library.
+        """
         if not isinstance(self.checkpoint, Loaded):
             return {}
-        state: list[Any] = [self.checkpoint.model.config.to_json_string(use_diff=False)]
-        if self.checkpoint.is_altered():
-            last = self.shape().last_layer
-            state.append(self.states(self.sample(), [last], checked=False)[last].tolist())
-        return {"state": digest(state)}
+        last = self.shape().last_layer
+        output = self.states(self.sample(), [last], checked=False)[last]
+        return {"state": digest([self.checkpoint.state, tensor_hash(output)])}
+
+    def under_earlier_key(self) -> Self | None:
+        """For a loaded model, itself with the key of store formats 1 and 2: its config alone."""
+        if not isinstance(self.checkpoint, Loaded) or self.checkpoint.is_altered():
+            return None
+        twin = copy.copy(self)
+        twin._network = None
+        config = self.checkpoint.model.config.to_json_string(use_diff=False)
+        twin._state = {"state": digest([config])}
+        return twin
 
     def holds(self, weights: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
-        """A loaded model and a checkpoint are named in different ways, so their tensors decide."""
-        own, stored = self.checkpoint, self.checkpoint
-        if isinstance(own, Loaded) and weights.keys() & {"commit", "checksum"}:
-            stored = Checkpoint.find(settings["name"], weights.get("commit"), self.workspace)
-            weights, unchanged = own.identity(), stored.identity().items() <= weights.items()
-            if not unchanged:
+        """Whether a probe's `weights` are these, although one model is loaded and one is saved.
+
+        The two are named in different ways, so their tensors decide.
+        """
+        if isinstance(self.checkpoint, Loaded):
+            identity = self.checkpoint.identity()
+            if "tensors" in weights:  # earlier versions did not name packed weights
+                return "packed" in identity and weights.items() <= identity.items()
+            if not weights.keys() & {"commit", "checksum"}:
                 return False
-        elif isinstance(own, Loaded) or "tensors" not in weights:
-            return False
+            saved = Checkpoint.find(settings["name"], weights.get("commit"), self.workspace)
+            unchanged = saved.identity().items() <= weights.items()
+            return unchanged and self._has_tensors(saved, identity)
+        return "tensors" in weights and self._has_tensors(self.checkpoint, weights)
+
+    def _has_tensors(self, saved: Checkpoint, identity: Mapping[str, Any]) -> bool:
+        """Whether the saved checkpoint, once loaded, would have this `identity`."""
 
         def tensors() -> str:
-            hardware = Hardware.choose("cpu", weights["precision"])
-            model = Network(stored, read_shape(stored).last_layer, hardware).model
-            processor = stored.tokenizer() if "input_ids" in self.sample() else None
-            return str(
-                Loaded(stored.name, None, None, None, model, processor).identity()["tensors"]
-            )
+            hardware = Hardware.choose("cpu", identity["precision"])
+            model = Network(saved, read_shape(saved).last_layer, hardware).model
+            processor = saved.tokenizer() if "input_ids" in self.sample() else None
+            loaded = Loaded(saved.name, None, None, None, model, processor)
+            return str(loaded.identity()["tensors"])
 
-        key = ["tensors", stored.identity(), weights["precision"]]
-        return bool(self.workspace.remember(key, tensors) == weights["tensors"])
+        key = ["tensors", saved.identity(), identity["precision"]]
+        return bool(self.workspace.remember(key, tensors) == identity["tensors"])
+
+    def _remember(self, name: str, compute: Any, *details: str) -> Any:
+        """A fact about the checkpoint. A loaded model's are not kept, since it keeps changing."""
+        if isinstance(self.checkpoint, Loaded):
+            return compute(self.checkpoint)
+        key = [name, self.checkpoint.identity(), *details]
+        return self.workspace.remember(key, lambda: compute(self.checkpoint))
 
     def shape(self) -> Shape:
-        if self.site == "block":
-            return self._shape()
-        width = self.workspace.remember(
-            ["site width", self.checkpoint.identity(), self.site],
-            lambda: site_width(self.checkpoint, self.site, self.sample()),
-        )
-        return replace(self._shape(), width=width)
+        """The width at `model.site`, and the last layer."""
+        return replace(self.block_shape(), width=self._site_width)
 
-    def _shape(self) -> Shape:
-        key = ["shape", self.checkpoint.identity()]
-        return Shape(**self.workspace.remember(key, lambda: asdict(read_shape(self.checkpoint))))
+    def block_shape(self) -> Shape:
+        """The width between blocks, and the last layer."""
+        return self._block_shape
+
+    @cached_property
+    def _block_shape(self) -> Shape:
+        return Shape(**self._remember("shape", lambda checkpoint: asdict(read_shape(checkpoint))))
+
+    @cached_property
+    def _site_width(self) -> int:
+        if self.site == "block":
+            return self.block_shape().width
+
+        def measure(checkpoint: Checkpoint) -> int:
+            return site_width(checkpoint, self.site, self.sample())
+
+        return int(self._remember("site width", measure, self.site))
 
     def parameters(self) -> int:
-        key = ["parameters", self.checkpoint.identity()]
-        return int(self.workspace.remember(key, lambda: count_parameters(self.checkpoint)))
+        """The number of weights, without any head."""
+        return int(self._remember("parameters", count_parameters))
 
     def rounding(self, layers: Sequence[int]) -> Rounding | None:
-        precision, error = self.hardware.precision, None
+        """How far a reduced precision takes these layers from their values in fp32."""
+        precision = self.hardware.precision
         if precision == "fp32" or isinstance(self.checkpoint, Loaded):
             return None
         key = ["rounding", self.weights(), self.settings(), self.hardware.device.type]
-        with contextlib.suppress(MemoryError):  # not remembered: another day may have the room
+        try:
             errors = self.workspace.remember(key, self._rounding_errors)
+            if min(errors) == 1:  # earlier versions also wrote this when they ran out of memory
+                errors = self.workspace.remember([*key, "confirmed"], self._rounding_errors)
             error = max(errors[layer] for layer in layers)
-        own = f"torch.{self.config.get('dtype') or self.config.get('torch_dtype')}"
-        saved_as = next((name for name, dtype in DTYPES.items() if str(dtype) == own), "fp32")
+        except Exception as failure:
+            if not is_out_of_memory(failure):
+                raise
+            error = None  # and not remembered: another day may have the room
+        declared = f"torch.{self.config.get('dtype') or self.config.get('torch_dtype')}"
+        saved_as = next((name for name, dtype in DTYPES.items() if str(dtype) == declared), "fp32")
         return Rounding(precision, error, saved_as)
 
     def _rounding_errors(self) -> list[float]:
@@ -194,64 +252,92 @@ class PretrainedEncoder(Encoder):
         if not roomy:
             raise MemoryError
         log.info("Checking %s against fp32 for %s", self.hardware.precision, self.name)
-        layers, sample = range(self.shape().last_layer + 1), self.sample()
+        exact = self._sample_vectors(roomy[0])
+        try:
+            rounded = self._sample_vectors(self.hardware)
+        except UnsupportedModelError:  # some models do not run in 16 bits at all
+            return [1.0 for _ in exact]
+        errors = []
+        for truth, vectors in zip(exact, rounded, strict=True):
+            # Probes read how tokens differ, so what all of them share does not count as size.
+            sizes = (truth - truth.median(0).values).norm(dim=-1).clamp(min=1e-12)
+            shares = (vectors - truth).norm(dim=-1) / sizes
+            errors.append(shares.nan_to_num(1.0).clamp(max=1.0).mean().item())
+        return errors
+
+    def _sample_vectors(self, hardware: Hardware) -> list[Tensor]:
+        """Each layer's vectors for `sample`, from a model that is loaded just for that."""
+        sample = self.sample()
+        layers = range(self.shape().last_layer + 1)
         # Without a decoder's huge first position, or any padding that the model adds.
         counted = slice(1, sample["input_ids"].shape[1] if "input_ids" in sample else SAMPLE_FRAMES)
+        twin = copy.copy(self)
+        twin.hardware = hardware
+        twin._network = None
+        try:
+            found = twin.states(sample, layers, checked=False)
+            return [found[layer][0, counted].float().cpu() for layer in layers]
+        finally:
+            twin.release()
 
-        def read(hardware: Hardware) -> dict[int, Tensor]:
-            twin = copy.copy(self)
-            twin.hardware, twin._network = hardware, None
-            try:
-                found = twin.states(sample, layers, checked=False)
-                return {layer: states[0, counted].float().cpu() for layer, states in found.items()}
-            finally:
-                twin.release()
-
-        exact, errors = read(roomy[0]), [1.0 for _ in layers]
-        with contextlib.suppress(ProbesError):  # some models do not run in 16 bits at all
-            for layer, states in read(self.hardware).items():
-                # Probes read how tokens differ, so what all of them share does not count as size.
-                sizes = (exact[layer] - exact[layer].median(0).values).norm(dim=-1).clamp(min=1e-12)
-                shares = (states - exact[layer]).norm(dim=-1) / sizes
-                errors[layer] = shares.nan_to_num(1.0).clamp(max=1.0).mean().item()
-        return errors
+    def site_at(self, layer: int) -> Site:
+        """Where a probe reads this layer, under `model.site`."""
+        return Site.of_setting(layer, self.site)
 
     def states(
         self, inputs: dict[str, Tensor], layers: Sequence[int], checked: bool = True
     ) -> dict[int, Tensor]:
-        """The states of each layer, (batch, tokens, width)."""
+        """The states of each layer, (batch, tokens, width). If `checked`, they have that shape."""
         if self.old_numbering:
-            output = self.network(self.shape().last_layer).run(inputs, output_hidden_states=True)
-            return {layer: output.hidden_states[layer] for layer in layers}
+            hidden_states = self.network(self.shape().last_layer).hidden_states(inputs)
+            return {layer: hidden_states[layer] for layer in layers}
         network = self.network(max(layers))
-        return network(inputs, layers) if checked else network.read(inputs, layers)
+        vectors = network.run(inputs, reads=[self.site_at(layer) for layer in layers]).vectors
+        found = {layer: vectors[self.site_at(layer)] for layer in layers}
+        if checked:
+            for layer, states in found.items():
+                self._check_shape(layer, tuple(states.shape), inputs, network.pads)
+        return found
+
+    def _check_shape(
+        self, layer: int, shape: tuple[int, ...], inputs: dict[str, Tensor], pads: bool
+    ) -> None:
+        width = self.shape().width
+        wanted = (1, *shape[1:2], width)  # one clip of speech, whose frames its caller counts
+        if "input_ids" in inputs:
+            batch, tokens = inputs["input_ids"].shape
+            wanted = (batch, max(tokens, *shape[1:2]) if pads else tokens, width)
+        if shape != wanted:
+            raise UnsupportedModelError.of(
+                self.checkpoint,
+                f"does not have one vector for each token at layer {layer}: "
+                f"its states have the shape {shape}, not {wanted}",
+            )
 
     def randomised(self, seed: int) -> Self:
+        """The same architecture with seeded random weights."""
         twin = copy.copy(self)
-        twin.random_seed, twin._network = seed, None
+        twin.random_seed = seed
+        twin._network = None
         return twin
 
     def network(self, deepest: int = 0, head: bool = False) -> Network:
         """The model up to layer `deepest`, or whole with its LM head. It stays loaded."""
-        found = self._network
-        if found is None or found.deepest < deepest or (head and not found.head):
-            del found
+        if self._network and (self._network.deepest < deepest or (head and not self._network.head)):
             self.release()
-            place = (self.site, self.shape().width) if self.site != "block" else ()
-            self._network = Network(
-                self.checkpoint, deepest, self.hardware, self.random_seed, head, *place
-            )
-        assert self._network is not None
+        if self._network is None:
+            self._network = Network(self.checkpoint, deepest, self.hardware, self.random_seed, head)
         return self._network
 
     def release(self) -> None:
+        """Free the model's memory, unless it is the caller's."""
         if self._network is None:
             return
-        model, self._network = weakref.ref(self._network.model), None
+        is_ours = self._network.loaded is None
+        model = weakref.ref(self._network.model)
+        self._network = None
         # Loading leaves the model in reference cycles, which Python seldom looks for by itself.
-        if model() is not None and (
-            self.random_seed is not None or not isinstance(self.checkpoint, Loaded)
-        ):
+        if is_ours and model() is not None:
             gc.collect()
         if self.hardware.device.type == "cuda":
             torch.cuda.empty_cache()

@@ -19,7 +19,9 @@ from probes.data.spacing import as_written
 from probes.models.alignment import Aligner, Alignment
 from probes.models.base import Chunk, pooler, windows
 from probes.models.blocks import is_encoder
-from probes.models.network import count_positions, is_out_of_memory, read_config
+from probes.models.checkpoint import is_out_of_memory
+from probes.models.defaults import READING_DEFAULTS
+from probes.models.outline import count_positions, read_config
 from probes.models.pretrained import PretrainedEncoder, PretrainedModel
 from probes.models.speech import SpeechEncoder, is_speech_model
 
@@ -38,15 +40,19 @@ _SAMPLE = (
 
 
 class TextModel(PretrainedModel):
+    """The settings of a text model. docs/reference/models.md describes each."""
+
     window: Positive | None = None  # tokens read at once; None means the model's own limit
     batch_tokens: Positive = BATCH_TOKENS  # on a GPU, the default is sized from free memory
-    start_token: Literal["auto"] | bool = later("auto")
-    spacing: Literal["words", "text"] = later("words")
+    start_token: Literal["auto"] | bool = later(READING_DEFAULTS["start_token"])
+    spacing: Literal["words", "text"] = later(READING_DEFAULTS["spacing"])
 
     def hears(self, workspace: Workspace) -> bool:
+        """Whether the name turns out to be a speech model's."""
         return is_speech_model(self.checkpoint(workspace))
 
     def encoder(self, workspace: Workspace, hardware: Hardware) -> PretrainedEncoder:
+        """The encoder for these settings. No weights are loaded yet."""
         if self.hears(workspace):  # model=hf takes any id
             return SpeechEncoder(self, workspace, hardware, self.window)
         return TextEncoder(self, workspace, hardware)
@@ -60,22 +66,27 @@ class TextEncoder(PretrainedEncoder):
 
     def __init__(self, model: TextModel, workspace: Workspace, hardware: Hardware) -> None:
         super().__init__(model, workspace, hardware)
-        self.window, self.batch_tokens = model.window, model.batch_tokens
+        self.window = model.window
+        self.batch_tokens = model.batch_tokens
         self.on_gpu = (model.loaded or self).hardware.device.type == "cuda"
-        self.start_token, self.spacing = model.start_token, model.spacing
+        self.start_token = model.start_token
+        self.spacing = model.spacing
 
     def settings(self) -> dict[str, Any]:
+        """All but the weights that changes the vectors."""
         start = "always" if self.start_token == "auto" else self.start_token
         spacing = {} if self.spacing == "words" else {"spacing": self.spacing}
         return super().settings() | {"window": self.window, "start_token": start} | spacing
 
     def fingerprint(self, split: Split) -> str:
+        """A digest of the text that the model reads."""
         if self.spacing == "words":
             return split.text_digest
         return digest([as_written(sentence) for sentence in split.sentences])
 
     @cached_property
     def aligner(self) -> Aligner:
+        """The tokenizer, with the start and end tokens that are put around each sentence."""
         config = read_config(self.checkpoint)
         wanted = not is_encoder(config) if self.start_token == "auto" else self.start_token
         aligner = Aligner(self.checkpoint, bool(wanted), self.spacing)
@@ -98,21 +109,25 @@ class TextEncoder(PretrainedEncoder):
         return int(window - added)
 
     def sample(self) -> dict[str, Tensor]:
+        """The inputs for one short text."""
         ids = self.aligner.tokenizer(_SAMPLE, verbose=False, add_special_tokens=False)["input_ids"]
         return self._inputs([ids[: self.capacity]])
 
     def count(self, split: Split) -> Counter[str]:
+        """How many words and sentences need a substitution, such as the unknown token."""
         counts: Counter[str] = Counter()
         self._align(split, counts)
         return counts
 
     def _align(self, split: Split, counts: Counter[str]) -> list[Alignment]:
         alignments = self.aligner.align(split.sentences, counts)
-        if windowed := sum(len(each.ids) > self.capacity for each in alignments):
+        windowed = sum(len(alignment.ids) > self.capacity for alignment in alignments)
+        if windowed:
             counts["windowed_sentences"] += windowed
         return alignments
 
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
+        """The word vectors of every sentence, a batch at a time."""
         alignments = self._align(split, counts)
         lengths = [len(each.ids) for each in alignments]
         # Longest first, so that a lack of memory shows at once.
@@ -142,11 +157,12 @@ class TextEncoder(PretrainedEncoder):
         padded = min(self.capacity, network.longest_padded - added)
         if self.batch_tokens != BATCH_TOKENS:  # the user's own, or what is left after halving
             return self.batch_tokens, padded
-        hardware, kept = network.hardware, len(layers) * network.width
+        hardware = network.hardware
+        kept = len(layers) * self.shape().width
         if hardware.device.type == "cuda":
             torch.cuda.empty_cache()  # memory that torch holds idle does not count as free
         # A block works on about 32 vectors a token. A kept one is also pooled, packed and copied.
-        working = 32 * self._shape().width * hardware.dtype.itemsize
+        working = 32 * self.block_shape().width * hardware.dtype.itemsize
         room = hardware.free_bytes() // 2 // (working + 16 * kept)
         return min(room, _MOST_TOKENS, _MOST_OUTPUT_BYTES // (2 * kept)), padded
 
@@ -165,7 +181,11 @@ class TextEncoder(PretrainedEncoder):
         ends = [row * length + i for row, each in enumerate(batch) for i in each.ends]
         device = pieces[layers[0]][0].device
         pool = pooler(torch.tensor(starts), torch.tensor(ends), self.pooling, device)
-        return {k: pool(torch.cat(pieces.pop(k), 1).flatten(0, 1)) for k in list(pieces)}
+        vectors = {}
+        for layer in list(pieces):
+            tokens = torch.cat(pieces.pop(layer), 1)  # popped, to free each layer once it is pooled
+            vectors[layer] = pool(tokens.flatten(0, 1))
+        return vectors
 
     def _inputs(self, rows: list[list[int]]) -> dict[str, Tensor]:
         ids = torch.tensor([self.aligner.prefix + row + self.aligner.suffix for row in rows])

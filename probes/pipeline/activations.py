@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,6 +26,7 @@ from probes.data.store.activations import ActivationStore
 from probes.data.store.vectors import Vectors
 from probes.methods.base import Blueprint, Labels, Probe
 from probes.models.base import Encoder
+from probes.models.loaded import TemporaryFolder
 from probes.pipeline.experiment import Experiment
 from probes.scoring.base import Scorer
 
@@ -78,11 +80,26 @@ class Setup:
                     f"A loaded model is read in its own type, {own}. Convert it, or drop precision."
                 )
             self._offered = replace(self._offered, precision=own)
-        self.store = ActivationStore(self.workspace.cache_dir)
         # Extracted in the same pass, for a sweep's other fits.
         self.other_layers: Sequence[int] = ()
         self.counts: dict[str, int] = {}
         self.notes: list[str] = []
+
+    @cached_property
+    def _temporary(self) -> TemporaryFolder | None:
+        loaded = self.experiment.model.loaded
+        return loaded.temporary_folder if loaded else None
+
+    @property
+    def vectors_dir(self) -> Path:
+        """The cache, or a temporary folder for a loaded model whose vectors must not be kept."""
+        return self._temporary.path if self._temporary else self.workspace.cache_dir
+
+    @cached_property
+    def store(self) -> ActivationStore:
+        """Where this experiment's vectors are found and written."""
+        temporary = self._temporary.path if self._temporary else None
+        return ActivationStore(self.workspace.cache_dir, temporary)
 
     def _encoder_on(self, hardware: Hardware) -> Encoder:
         experiment = self.experiment

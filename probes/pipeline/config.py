@@ -13,7 +13,6 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException
 from hydra.version import VersionBase
@@ -22,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from probes.core.errors import ProbesError, first_line, suggest
 from probes.core.workspace import absolute
+from probes.pipeline.hydra_internals import set_aside
 
 CONFIG_MODULE = "probes.conf"
 
@@ -213,12 +213,8 @@ def composing(config_dir: str | None = None) -> Iterator[Composer]:
         if not absolute(config_dir).is_dir():
             raise ProbesError(f"{config_dir}: no such folder. Check --config-dir.")
         search = [f"hydra.searchpath=[{literal(f'file://{absolute(config_dir)}')}]"]
-    states, instances = (GlobalHydra, HydraConfig, JobRuntime, VersionBase), Singleton._instances
-    outer: dict[type, Any] = {state: instances.pop(state) for state in states if state in instances}
-    try:
-        with hydra.initialize_config_module(CONFIG_MODULE, job_name="train", version_base="1.3"):
-            yield Composer(search)
-    finally:
-        for state in states:
-            Singleton._instances.pop(state, None)
-        Singleton._instances.update(outer)
+    with (
+        set_aside([GlobalHydra, HydraConfig, JobRuntime, VersionBase]),
+        hydra.initialize_config_module(CONFIG_MODULE, job_name="train", version_base="1.3"),
+    ):
+        yield Composer(search)

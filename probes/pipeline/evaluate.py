@@ -3,31 +3,35 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from probes.core.errors import ProbesError, suggest
 from probes.core.kinds import refuse_enclosed_code
 from probes.core.parts import build_part
+from probes.core.workspace import Workspace
 from probes.data.corpora.base import SPLITS, Dataset, FileDataset
 from probes.data.examples import Examples
 from probes.data.overlap import Seen
 from probes.data.sentence import Corpus, Split
 from probes.methods.base import Blueprint, Probe
 from probes.methods.baselines import chain_tree
+from probes.models.base import Model
+from probes.models.defaults import READING_DEFAULTS
 from probes.models.loaded import Loaded
+from probes.models.text import TextEncoder
 from probes.pipeline.activations import Setup
+from probes.pipeline.context import Context, Question, last_held_out
 from probes.pipeline.experiment import Experiment
-from probes.pipeline.outcome import Outcome, publish, tracked
+from probes.pipeline.model_evaluation import ModelEvaluation
+from probes.pipeline.outcome import Outcome, logged_settings, publish, tracked
+from probes.pipeline.subspaces import text_encoder
 from probes.pipeline.train import announce_hardware
-from probes.runs.results import INCIDENTAL, PROBE, RESULTS, Results, check_writable, read_results
+from probes.runs.results import INCIDENTAL, RESULTS, Results, read_results
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Scored, Scorer
 from probes.scoring.dependency import add_baseline
 from probes.scoring.gold import with_gold_trees
 from probes.training.recipe import Recipe
-
-if TYPE_CHECKING:
-    from probes.analyses.base import Analysis
 
 # The rest of a run's settings are baked into its trained weights.
 CHANGEABLE = ("dataset", "model", "target", "decoder", "precision", "other_weights", *INCIDENTAL)
@@ -37,17 +41,28 @@ _HUB_SOURCE = ("name", "config", "revision")
 _FILTERS = Dataset.model_fields.keys() - {"kind"}
 
 
+def open_evaluation(
+    run: Path | None, changes: Mapping[str, Any], loaded: Loaded | None = None
+) -> Context:
+    """What `probes evaluate` does with these settings: with a saved probe, or on a model alone."""
+    return ModelEvaluation(changes, loaded) if run is None else Evaluation(run, changes, loaded)
+
+
 def read_probe(run: Path) -> SavedProbe:
+    """The probe in a run folder or file. One that names code in its own folder is refused."""
     if (run / RESULTS).exists():
         read_results(run)  # refuses a newer format
     saved = SavedProbe.read(run)
-    for group in saved.config.values():
-        for key in group.keys() & {"kind", "geometry"} if isinstance(group, dict) else ():
-            refuse_enclosed_code(str(group[key]), run if run.is_dir() else run.parent)
+    folder = run if run.is_dir() else run.parent
+    groups = [group for group in saved.config.values() if isinstance(group, dict)]
+    for group in groups:
+        for key in group.keys() & {"kind", "geometry"}:
+            refuse_enclosed_code(str(group[key]), folder)
     return saved
 
 
 def restore_probe(saved: SavedProbe, experiment: Experiment) -> Probe:
+    """The frozen module, with its saved weights."""
     blueprint = Blueprint(
         saved.width, experiment.rank, experiment.target, saved.labels, tuple(saved.layers)
     )
@@ -81,7 +96,8 @@ def changed_experiment(
             f"This probe was trained for target={saved.config['target']['label']}. "
             f"Train another for target={config['target']['label']}."
         )
-    if other := changes.get("other_weights"):
+    other = changes.get("other_weights")
+    if other:
         config["model"] = _other_model(saved.config["model"], changes.get("model") or {}, loaded)
     if (loaded or other) and not changes.get("precision"):
         config["precision"] = "auto"
@@ -95,7 +111,7 @@ def changed_experiment(
 def _other_model(
     saved: Mapping[str, Any], change: Mapping[str, Any], loaded: Loaded | None
 ) -> dict[str, Any]:
-    """It is read as the probe's own model was, but takes neither its label nor its revision."""
+    """The settings of another model: the probe's own, without their label and revision."""
     if "kind" in change:
         return dict(change)
     name = f"{loaded.name} (loaded)" if loaded else change.get("name")
@@ -111,14 +127,14 @@ def _reading_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_model(setup: Setup, saved: SavedProbe) -> None:
+    """Refuse a model that is not the probe's own, and note any change in how it reads text."""
     model = setup.experiment.model
-    for key, default in (("pooling", "mean"), ("site", "block")):
-        if getattr(model, key, default) != saved.config["model"].get(key, default):
+    for key, default in READING_DEFAULTS.items():
+        now = getattr(model, key, default)
+        was = saved.config["model"].get(key, default)
+        if now != was and key in ("pooling", "site"):
             raise ProbesError(f"model.{key} cannot change after training. Train another probe.")
-    for key, default in (("spacing", "words"), ("start_token", "auto")):
-        if (now := getattr(model, key, default)) != (
-            was := saved.config["model"].get(key, default)
-        ):
+        if now != was:
             setup.notes.append(f"This probe was trained with model.{key}={was}, not {now}.")
     if setup.experiment.other_weights:
         return _check_other_model(setup, saved)
@@ -127,25 +143,26 @@ def check_model(setup: Setup, saved: SavedProbe) -> None:
             "This probe was trained on a model in memory. Pass that model and its tokenizer, or "
             "save them and name the folder in model.name. For another, add other_weights=true."
         )
-    if (found := setup.weights()) != saved.weights and not setup.encoder.holds(
-        saved.weights, saved.config["model"]
-    ):
-        name = setup.encoder.name
-        if all("stored_width" in weights for weights in (found, saved.weights)):
-            shape = "{stored_layers} layers of width {stored_width}".format
-            raise ProbesError(
-                f"{name} holds {shape(**found)}, and this probe was trained on "
-                f"{shape(**saved.weights)}. Name vectors from the same model."
-            )
+    found = setup.weights()
+    if found == saved.weights or setup.encoder.holds(saved.weights, saved.config["model"]):
+        return None
+    name = setup.encoder.name
+    if "stored_width" in found and "stored_width" in saved.weights:
+        shape = "{stored_layers} layers of width {stored_width}".format
         raise ProbesError(
-            f"{name} is not the model that this probe was trained on, or has been edited since. "
-            "Point model.name at the original, or add other_weights=true to apply it all the same."
+            f"{name} holds {shape(**found)}, and this probe was trained on "
+            f"{shape(**saved.weights)}. Name vectors from the same model."
         )
+    raise ProbesError(
+        f"{name} is not the model that this probe was trained on, or has been edited since. "
+        "Point model.name at the original, or add other_weights=true to apply it all the same."
+    )
 
 
 def _check_other_model(setup: Setup, saved: SavedProbe) -> None:
     ours, theirs = setup.experiment.model.label, saved.config["model"]["label"]
-    if setup.layers and (width := setup.unchecked.shape().width * len(setup.layers)) != saved.width:
+    width = setup.unchecked.shape().width * len(setup.layers) if setup.layers else saved.width
+    if width != saved.width:
         raise ProbesError(
             f"{ours} gives vectors of width {width}, and this probe reads {saved.width}, from "
             f"{theirs}. other_weights=true needs a model of the same width."
@@ -166,22 +183,57 @@ def require_text(experiment: Experiment, purpose: str) -> None:
         )
 
 
-class Evaluation:
+class Evaluation(Context):
     """A saved probe, with the settings of `probes evaluate` checked, ready to be run."""
 
     def __init__(
         self, run: Path, changes: Mapping[str, Any] | None = None, loaded: Loaded | None = None
     ) -> None:
-        self.run, self.saved = run, read_probe(run)
+        self.run = run
+        self.saved = read_probe(run)
         self.changes = dict(changes or {})
         chosen = self.changes.pop("analysis", None)
-        self.analysis: Analysis | None = build_part("analysis", chosen) if chosen else None
+        self.analysis: Question | None = build_part("analysis", chosen) if chosen else None
         self.experiment = changed_experiment(self.saved, self.changes, loaded)
         self.probe = restore_probe(self.saved, self.experiment)
         self.setup = Setup(self.experiment, training=False)
         check_model(self.setup, self.saved)
         if self.analysis:
-            self.analysis.check(self)
+            self.analysis = self.analysis.prepare(self)
+
+    @property
+    def model(self) -> Model:
+        """The settings of the probe's model."""
+        return self.experiment.model
+
+    @property
+    def workspace(self) -> Workspace:
+        """Where corpora and cached work live."""
+        return self.setup.workspace
+
+    @property
+    def notes(self) -> list[str]:
+        """What the reader of the results should know."""
+        return self.setup.notes
+
+    @property
+    def held_out(self) -> Split:
+        """The dataset's test split, or else its last."""
+        return last_held_out(self.splits)
+
+    @property
+    def figures(self) -> bool:
+        """Whether figures are wanted."""
+        return self.experiment.figures
+
+    @property
+    def caption(self) -> str:
+        """Names the probe, its model and its layer."""
+        return "{probe} probe, {model} layer {layer}".format(**self.experiment.names())
+
+    def text_encoder(self, purpose: str) -> TextEncoder:
+        """The probe's model, not loaded yet."""
+        return text_encoder(self.setup, purpose)
 
     def use_dataset(self, dataset: Dataset) -> None:
         """Score and record an analysis's own sentences in place of the saved dataset."""
@@ -202,6 +254,7 @@ class Evaluation:
 
     @property
     def scorer(self) -> Scorer:
+        """Decodes and scores the probe's predictions."""
         return self.setup.scorer(self.probe)
 
     @property
@@ -215,34 +268,34 @@ class Evaluation:
         return self.setup.examples(splits, self.saved.labels)
 
     def score(self) -> dict[str, Scored]:
-        scorer, examples = self.scorer, self.examples(*self.splits.values())
+        """The probe's scores on each held-out split."""
+        scorer = self.scorer
+        examples = self.examples(*self.splits.values())
         return {each.split.name: scorer.score(each) for each in examples}
 
     def _score_with_baseline(self) -> Outcome:
         """A score on another treebank means little without that treebank's own baseline."""
-        scored, own = self.score(), self.saved.trained_on["digests"].values()
+        scored = self.score()
+        known = self.saved.trained_on["digests"].values()
         for name, split in self.splits.items():
-            if "uuas" in scored[name].metrics and split.digest not in own:
+            if "uuas" in scored[name].metrics and split.digest not in known:
                 add_baseline(scored[name], "chain", chain_tree, split, self.scorer)
         return Outcome(scored)
 
     def publish(self, folder: Path) -> Results:
         """Score the dataset, or run the analysis, and write a run folder."""
-        if (folder / PROBE).exists():
-            raise ProbesError(
-                f"{folder} holds a trained probe, whose results would be overwritten. "
-                "Choose another folder with hydra.run.dir=DIR."
-            )
-        check_writable(folder)
+        self._claim(folder)
         setup, scorer, analysis = self.setup, self.scorer, self.analysis
         announce_hardware(setup)
         self._note_changed_data()
-        seen, label = self._seen(), analysis.label if analysis else None
+        seen = self._seen()
         origin = {key: value for key, value in self.saved.trained_on.items() if key != "seen"}
         origin |= {"run": str(self.run), "probe": self.saved.name}
         if self.experiment.other_weights:
             origin |= {"model": self.saved.config["model"], "weights": self.saved.weights}
-        with tracked(setup, setup.resolved(scorer), folder, "evaluate", analysis=label) as logger:
+        logged = logged_settings(setup, setup.resolved(scorer))
+        logged["analysis"] = analysis.label if analysis else None
+        with tracked(self.experiment.wandb, logged, folder, "evaluate") as logger:
             started = time.perf_counter()
             outcome = analysis.run(self) if analysis else self._score_with_baseline()
             elapsed = time.perf_counter() - started - setup.store.extraction_seconds

@@ -1,7 +1,7 @@
 """Turning scored splits into a run folder and a W&B run."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -12,7 +12,7 @@ import yaml
 
 import probes
 from probes.data.overlap import Seen
-from probes.data.sentence import Split
+from probes.data.sentence import Corpus, Split
 from probes.figures.style import render
 from probes.metrics.compare import interval, sampled
 from probes.metrics.statistic import Statistic
@@ -22,6 +22,7 @@ from probes.pipeline.treebanks import score_treebanks
 from probes.pipeline.validity import check_overlap, documents_digest, resample_documents
 from probes.runs.results import CONFIG, FORMAT, PROVENANCE_NOTES, Data, Results, write_run
 from probes.runs.statistics import statistic_files
+from probes.runs.tracking import Tracking
 from probes.scoring.base import Scored, Scorer
 
 if TYPE_CHECKING:
@@ -34,23 +35,32 @@ _LIBRARIES = ("torch", "transformers", "pytorch-lightning")
 
 @dataclass
 class Outcome:
+    """What a fit or an analysis found, before it is written."""
+
     scored: dict[str, Scored]  # by split
     seconds: dict[str, float] = field(default_factory=dict)
     files: dict[str, str | bytes] = field(default_factory=dict)
     extra: dict[str, Any] = field(default_factory=dict)  # further keys of results.json
 
 
+def logged_settings(setup: Setup, experiment: Experiment) -> dict[str, Any]:
+    """The config of a probe's W&B run."""
+    settings = experiment.model_dump(mode="json")
+    return experiment.names() | {"provenance": setup.corpus.provenance, "settings": settings}
+
+
 @contextmanager
 def tracked(
-    setup: Setup, experiment: Experiment, folder: Path, job: str, **names: Any
+    tracking: Tracking, config: dict[str, Any], folder: Path, job: str
 ) -> Iterator["RunLogger | None"]:
-    if (mode := experiment.wandb.chosen_mode()) == "disabled":
+    """A W&B run that ends with the block, or None if W&B is disabled."""
+    mode = tracking.chosen_mode()
+    if mode == "disabled":
         yield None
         return
     from probes.callbacks.logger import RunLogger
 
-    names |= {"provenance": setup.corpus.provenance, "settings": experiment.model_dump(mode="json")}
-    logger = RunLogger(experiment.wandb, mode, folder, experiment.names() | names, job)
+    logger = RunLogger(tracking, mode, folder, config, job)
     succeeded = False
     try:
         yield logger
@@ -67,29 +77,63 @@ def publish(
     folder: Path,
     logger: "RunLogger | None",
 ) -> Results:
-    """Write the run folder, and only then tell W&B."""
+    """Check a probe's scores against its training data, and write them to a run folder."""
     experiment = setup.resolved(scorer)
-    splits = dict(setup.corpus.splits)
-    for name, split in setup.corpus.splits.items():
-        splits |= {part.name: part for part in split.parts}
-        if name not in outcome.scored or experiment.target.splits_itself:
+    if not experiment.target.splits_itself:
+        _score_treebanks_and_overlap(setup.corpus, scorer, outcome, seen)
+    outcome.seconds = {"extract": setup.store.extraction_seconds} | outcome.seconds
+    results = collect_results(
+        outcome,
+        setup.corpus,
+        setup.notes,
+        run=experiment.names(),
+        config=experiment.model_dump(mode="json"),
+        conventions=scorer.conventions(),
+        probe=dict(scorer.probe.facts()),
+        weights=setup.weights(),
+        parameters=setup.encoder.parameters() if setup.layers else None,
+    )
+    results.counts |= setup.counts
+    results.data.corpus = setup.source.digest  # as it was before any control changed it
+    results.data.inputs = stored_inputs(setup)
+    caption = _caption(setup, experiment, outcome) if experiment.figures else None
+    write_outcome(folder, results, outcome, caption, logger)
+    return results
+
+
+def _score_treebanks_and_overlap(
+    corpus: Corpus, scorer: Scorer, outcome: Outcome, seen: Seen
+) -> None:
+    """Add each treebank's own scores, and count the sentences that the probe has seen."""
+    for name, split in corpus.splits.items():
+        if name not in outcome.scored:
             continue
-        scored, apart = outcome.scored[name], {}
+        scored = outcome.scored[name]
+        by_treebank = {}
         if split.parts and not outcome.extra.get("analysis"):
-            outcome.scored |= (apart := score_treebanks(scored, split, setup.corpus, scorer))
-        if split.parts and not apart:
+            by_treebank = score_treebanks(scored, split, corpus, scorer)
+            outcome.scored |= by_treebank
+        if split.parts and not by_treebank:
             scored.notes.append(f"These {name} scores pool {', '.join(split.treebanks)}.")
-        for each in split.parts if apart else [split]:
-            check_overlap(outcome.scored[each.name], each, seen)
-    results = _results(setup, experiment, scorer, outcome, splits)
+        for part in split.parts if by_treebank else [split]:
+            check_overlap(outcome.scored[part.name], part, seen)
+
+
+def write_outcome(
+    folder: Path,
+    results: Results,
+    outcome: Outcome,
+    caption: str | None,
+    logger: "RunLogger | None",
+) -> None:
+    """Write the run folder, and only then tell W&B. With no `caption`, no figure is drawn."""
     files: dict[str, str | bytes] = {CONFIG: yaml.safe_dump(results.config, sort_keys=False)}
     for name, scored in outcome.scored.items():
         files |= scored.files | statistic_files(name, scored.metrics)
-    figures = _figures(setup, experiment, outcome.scored) if experiment.figures else {}
+    figures = {} if caption is None else _figures(outcome.scored[_shown(outcome)], caption)
     write_run(folder, results, files | outcome.files | figures)
     if logger:
         logger.log_results(results)
-    return results
 
 
 def stored_inputs(setup: Setup) -> dict[str, str]:
@@ -99,46 +143,45 @@ def stored_inputs(setup: Setup) -> dict[str, str]:
     return {split.name: name for split, name in found if name != split.text_digest}
 
 
-def _results(
-    setup: Setup, experiment: Experiment, scorer: Scorer, outcome: Outcome, splits: dict[str, Split]
+def collect_results(
+    outcome: Outcome, corpus: Corpus | None, notes: Sequence[str], **about: Any
 ) -> Results:
-    corpus, scored = setup.corpus, outcome.scored.items()
+    """The contents of results.json. `about` holds the keys that describe the model and probe."""
+    splits: dict[str, Split] = {}
+    for split in corpus.splits.values() if corpus else ():
+        splits |= {part.name: part for part in (split, *split.parts)}
     data = Data(
-        provenance=corpus.provenance,
-        corpus=setup.source.digest,
+        provenance=corpus.provenance if corpus else "gold",
+        corpus=corpus.digest if corpus else "",
         digests={name: split.digest for name, split in splits.items()},
-        units={name: each.units for name, each in scored},
-        resampled={name: resample_documents(each, splits.get(name)) for name, each in scored},
-        documents={name: documents_digest(splits[name]) for name, _ in scored if name in splits},
-        inputs=stored_inputs(setup),
+        units={name: scored.units for name, scored in outcome.scored.items()},
+        resampled={n: resample_documents(s, splits.get(n)) for n, s in outcome.scored.items()},
+        documents={n: documents_digest(splits[n]) for n in outcome.scored if n in splits},
     )
-    scores = {f"{name}/{k}": score for name, each in scored for k, score in each.metrics.items()}
-    counts = corpus.counts | {f"{n}/{k}": v for n, each in scored for k, v in each.counts.items()}
+    scores = {}
+    breakdowns = {}
+    counts = dict(corpus.counts) if corpus else {}
+    all_notes = [PROVENANCE_NOTES.get(data.provenance), *(corpus.notes if corpus else ()), *notes]
+    for name, scored in outcome.scored.items():
+        scores |= {f"{name}/{key}": score for key, score in scored.metrics.items()}
+        counts |= {f"{name}/{key}": count for key, count in scored.counts.items()}
+        all_notes += scored.notes
+        for key, tally in sorted(scored.breakdowns.items()):
+            breakdowns[f"{name}/{key}"] = tally.by_stratum()
     for name, split in splits.items():
         counts |= {f"{name}/sentences": len(split.sentences), f"{name}/words": split.words}
-    notes = [PROVENANCE_NOTES.get(corpus.provenance), *corpus.notes, *setup.notes]
-    notes += [note for _, each in scored for note in each.notes]
     return Results(
         format=FORMAT,
-        run=experiment.names(),
-        config=experiment.model_dump(mode="json"),
         metrics={k: s.value() if isinstance(s, Statistic) else s for k, s in scores.items()},
         intervals={k: interval(s) for k, s in scores.items() if isinstance(s, Statistic)},
         sampled=_sampled(outcome, data.resampled),
-        breakdowns={
-            f"{name}/{key}": tally.by_stratum()
-            for name, each in scored
-            for key, tally in sorted(each.breakdowns.items())
-        },
-        counts=counts | setup.counts,
-        notes=list(dict.fromkeys(filter(None, notes))),
-        seconds={"extract": setup.store.extraction_seconds, "fit": 0.0} | outcome.seconds,
-        conventions=scorer.conventions(),
+        breakdowns=breakdowns,
+        counts=counts,
+        notes=list(dict.fromkeys(filter(None, all_notes))),
+        seconds={"extract": 0.0, "fit": 0.0} | outcome.seconds,
         data=data,
-        probe=dict(scorer.probe.facts()),
-        weights=setup.weights(),
-        parameters=setup.encoder.parameters() if setup.layers else None,
         versions={"geometric-probes": probes.__version__} | {n: version(n) for n in _LIBRARIES},
+        **about,
         **outcome.extra,
     )
 
@@ -153,20 +196,24 @@ def _sampled(outcome: Outcome, resampled: Mapping[str, str]) -> dict[str, list[s
     return found
 
 
-def _figures(
-    setup: Setup, experiment: Experiment, scored: Mapping[str, Scored]
-) -> dict[str, bytes]:
+def _shown(outcome: Outcome) -> str:
     """Figures show dev where there is one, so that looking at them is not looking at test."""
-    split = "dev" if "dev" in scored else next(iter(scored))
-    caption = (
-        "{probe} probe, {model} layer {layer}, {dataset} ".format(**experiment.names()) + split
-    )
+    return "dev" if "dev" in outcome.scored else next(iter(outcome.scored))
+
+
+def _caption(setup: Setup, experiment: Experiment, outcome: Outcome) -> str:
+    caption = "{probe} probe, {model} layer {layer}, {dataset} ".format(**experiment.names())
+    caption += _shown(outcome)
     if experiment.control.kind != "none":
         caption += f", control: {experiment.control.label}"
     if setup.corpus.provenance != "gold":
         caption += f" ({setup.corpus.provenance} data)"
+    return caption
+
+
+def _figures(scored: Scored, caption: str) -> dict[str, bytes]:
     images = {}
-    for name, draw in scored[split].figures.items():
+    for name, draw in scored.figures.items():
         try:
             images[f"figures/{name}.png"] = render(draw, caption=caption)["png"]
         except (ValueError, ArithmeticError) as error:  # scores are worth more than a picture

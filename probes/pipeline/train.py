@@ -18,7 +18,7 @@ from probes.methods.likelihood import LikelihoodProbe
 from probes.models.loaded import Loaded
 from probes.pipeline.activations import Memo, Setup
 from probes.pipeline.experiment import Experiment
-from probes.pipeline.outcome import Outcome, publish, stored_inputs, tracked
+from probes.pipeline.outcome import Outcome, logged_settings, publish, stored_inputs, tracked
 from probes.runs.results import INCIDENTAL, PROBE, Results, check_writable
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Scorer
@@ -94,7 +94,9 @@ class Training:
         """The same for two fits only if their settings, data and model are the same."""
         setup, splits = self.setup, self.setup.corpus.splits.values()
         inputs = [setup.unchecked.fingerprint(split) for split in splits] if setup.layers else []
-        return digest([self.settings_digest, [s.digest for s in splits], inputs, setup.weights()])
+        parts = [self.settings_digest, [s.digest for s in splits], inputs, setup.weights()]
+        loaded = setup.experiment.model.loaded  # more than its weights can change its vectors
+        return digest([*parts, loaded.state] if loaded and setup.layers else parts)
 
     def examples(self) -> dict[str, Examples]:
         splits = self.setup.corpus.splits
@@ -160,7 +162,8 @@ class Training:
         announce_hardware(setup)
         shared = self._shared()  # first, so that another layer's vectors leave room for the model
         examples = self.examples()
-        with tracked(setup, self.experiment, folder, "train") as logger:
+        logged = logged_settings(setup, self.experiment)
+        with tracked(self.experiment.wandb, logged, folder, "train") as logger:
             seconds = {"fit": self.fit(examples, logger, shared)}
             started, key = time.perf_counter(), ["seen", setup.corpus.digest]
             seen = setup.memo.get(key, lambda: Seen.of(splits))

@@ -90,6 +90,8 @@ def score_with_interval(
 
 
 def run_title(results: Results) -> str:
+    if not results.has_probe:
+        return f"{(results.analysis or {}).get('label')} of {results.run['model']}"
     title = "{probe} probe on {model}, layer {layer}, rank {rank}, {dataset}".format(**results.run)
     if results.run["control"] != "none":
         title += f", control: {results.run['control']}"

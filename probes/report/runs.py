@@ -15,6 +15,7 @@ from probes.core.files import digest
 from probes.metrics.compare import Comparison, Interval, compare, compare_summaries, interval
 from probes.metrics.items import paradigms_of
 from probes.metrics.statistic import Statistic
+from probes.models.defaults import READING_DEFAULTS
 from probes.report.blocks import Cell, score_with_interval
 from probes.report.options import Options
 from probes.runs.results import INCIDENTAL, RESULTS, Results, read_results
@@ -23,9 +24,6 @@ from probes.runs.statistics import read_statistics
 K = TypeVar("K", bound=Hashable)
 
 SEEDS = ("seed", "analysis.seed")
-
-# A run does not store these settings at their defaults.
-_UNSTORED = {"model.site": "block", "model.spacing": "words", "model.start_token": "auto"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +48,7 @@ class Run:
         flat = _flatten(config | {"analysis": analysis})
         flat = {k: v for k, v in flat.items() if not k.endswith((".label", ".kind"))}
         if self.kind("model") == "text":
-            flat |= {key: flat.get(key, value) for key, value in _UNSTORED.items()}
+            flat |= {f"model.{k}": flat.get(f"model.{k}", v) for k, v in READING_DEFAULTS.items()}
         return {**self.results.run, **flat, "analysis": analysis.get("label"), **self.renamed}
 
     @cached_property

@@ -18,6 +18,10 @@ RESULTS, PROBE, CONFIG = "results.json", "probe.safetensors", "config.yaml"
 # Settings that change where and how fast a fit runs, and what is drawn, but not its scores.
 INCIDENTAL = ("device", "data_mode", "data_dir", "cache_dir", "figures", "wandb")
 
+# The names of a run that analysed a model alone.
+NO_PROBE: dict[str, Any] = dict.fromkeys(("probe", "target", "control", "recipe"), "none")
+NO_PROBE |= {"layer": None, "rank": None, "seed": 0, "decoder": None}
+
 PROVENANCE_NOTES = {
     "synthetic": "Synthetic data: these scores say nothing about natural language.",
     "automatic": "Scored against automatic annotation, not gold.",
@@ -83,6 +87,11 @@ class Results(_Stored):
     analysis: dict[str, Any] | None = None
     versions: dict[str, str] = {}
     files: dict[str, str] = {}
+
+    @property
+    def has_probe(self) -> bool:
+        """False for an analysis of a model alone."""
+        return self.run["probe"] != NO_PROBE["probe"]
 
     @property
     def origin(self) -> Origin:

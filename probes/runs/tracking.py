@@ -1,20 +1,22 @@
 """The `wandb` settings."""
 
-import configparser
 import contextlib
 import logging
 import netrc
 import os
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
+from probes.core.errors import first_line
 from probes.core.parts import Settings
 
 log = logging.getLogger(__name__)
 
 
 class Tracking(Settings):
+    """Whether and where runs are logged to Weights & Biases."""
+
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
     project: str = "geometric-probes"
     entity: str | None = None
@@ -22,7 +24,8 @@ class Tracking(Settings):
 
     def chosen_mode(self) -> str:
         """Online only for a user who is logged in, so that W&B never prompts."""
-        if (mode := self.wanted_mode()) in ("offline", "disabled"):
+        mode = self.wanted_mode()
+        if mode in ("offline", "disabled"):
             return mode
         if is_logged_in():
             return "online"
@@ -32,53 +35,50 @@ class Tracking(Settings):
 
     def wanted_mode(self) -> str:
         """Our own setting, or else W&B's. One that is not understood uploads nothing."""
-        mode = self.mode if self.mode != "auto" else own_setting("mode") or "auto"
+        mode = self.mode if self.mode != "auto" else os.environ.get("WANDB_MODE")
+        if not mode:  # `wandb offline` and `wandb disabled` write it to a file
+            mode = _wandb_settings().mode.replace("online", "auto")
         if mode in ("online", "run", "shared"):
             return "online"
         return mode if mode in ("auto", "disabled") else "offline"
 
     def for_workers(self) -> Self:
-        """For another machine, which may have neither this one's variables nor its files."""
+        """These settings for another machine, which may lack this one's variables and files."""
         return self.model_copy(update={"mode": self.wanted_mode()})
 
 
-def own_setting(name: str) -> str | None:
-    """From W&B's variables, or the files that `wandb offline`, `disabled` and `login` write.
+def _wandb_settings() -> Any:
+    """W&B's settings, from its files and variables. `wandb.setup()` would also start a service."""
+    import wandb
 
-    They are read here because importing wandb takes half a second, even to learn that it is off.
-    """
-    if value := os.environ.get(f"WANDB_{name.upper()}"):
-        return value
-    roots = [Path(root).expanduser() for root in (os.environ.get("WANDB_DIR"), ".") if root]
-    folders = [root / (".wandb" if os.path.exists(root / ".wandb") else "wandb") for root in roots]
-    folders.append(Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser())
-    for folder in folders:
-        parser = configparser.ConfigParser(interpolation=None)
-        try:
-            parser.read(folder / "settings")
-        except (configparser.Error, UnicodeError):
-            if name == "mode":
-                log.warning("W&B stays offline because %s is damaged.", folder / "settings")
-                return "offline"
-            continue
-        if value := parser.get("default", name, fallback=None):
-            return value
-    return None
+    settings = wandb.Settings(quiet=True)
+    variables = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"}
+    try:
+        settings.update_from_env_vars(variables)  # they say where the files are
+        settings.update_from_system_settings()
+        settings.update_from_env_vars(variables)  # and they come before the files
+    except (ValueError, wandb.Error) as error:
+        log.warning("W&B stays offline because its settings are not valid (%s).", first_line(error))
+        return wandb.Settings(mode="offline")
+    return settings
 
 
 def server() -> str:
-    return (own_setting("base_url") or "https://api.wandb.ai").rstrip("/")
+    """The address of the W&B server that is set."""
+    return str(_wandb_settings().base_url)
 
 
 def is_logged_in() -> bool:
-    """To the server that W&B is set to use."""
-    if own_setting("api_key") or own_setting("identity_token_file"):
+    """Whether there is a key for that server, without asking it."""
+    settings = _wandb_settings()
+    if settings.api_key or settings.identity_token_file:
         return True
-    own = os.environ.get("NETRC")
-    for path in (
-        [Path(own).expanduser()] if own else [Path.home() / ".netrc", Path.home() / "_netrc"]
-    ):
+    chosen = os.environ.get("NETRC")
+    paths = (
+        [Path(chosen).expanduser()] if chosen else [Path.home() / n for n in (".netrc", "_netrc")]
+    )
+    for path in paths:
         with contextlib.suppress(OSError, netrc.NetrcParseError):
-            if urlsplit(server()).netloc in netrc.netrc(str(path)).hosts:
+            if urlsplit(settings.base_url).netloc in netrc.netrc(str(path)).hosts:
                 return True
     return False

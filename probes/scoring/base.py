@@ -42,6 +42,8 @@ class Scored:
     figures: dict[str, Callable[[], "Figure"]] = field(default_factory=dict)  # drawn if wanted
     unit: str = "sentence"  # what the units are
     sentences: Sequence[int] | None = None  # the sentence of each unit, if that is something else
+    # For a sentence's number, whether the spanning tree has each word's gold edge.
+    edges_found: dict[int, np.ndarray] = field(default_factory=dict)
 
     def tally(self, metric: str) -> Tally:
         """The tally of `metric`, created on first use."""

@@ -173,6 +173,8 @@ class DependencyScorer(Scorer):
             self._add_directed(scored, gold, readings, trees)
             if "arrival_heads" in outputs:
                 self._add_arrivals(scored, gold, outputs)
+            if found is not None:
+                scored.edges_found.update(zip(batch.members.tolist(), found, strict=True))
             rows[batch.members] = gold.word_rows(trees, found)
             for member, reading, tree in zip(batch.members.tolist(), readings, trees, strict=True):
                 written[member] = self._conllu(reading, tree)

@@ -5,6 +5,7 @@ import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,13 +15,14 @@ from pytorch_lightning.loggers import Logger
 from torch import Tensor, nn
 
 from probes.callbacks.fitting import Curve, LossMonitor, PlateauSchedule, require_finite
+from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware
 from probes.core.messages import quiet
 from probes.core.threads import adapt_threads
 from probes.data.datamodule import ActivationDataModule, DataMode
 from probes.data.examples import Batch, Examples, Shelf
 from probes.methods.base import Probe
-from probes.training.muon import Adam, Muon
+from probes.training.muon import Muon
 from probes.training.recipe import Recipe
 
 
@@ -55,7 +57,19 @@ class ProbeModule(LightningModule):
         return self._losses(batch).sum()
 
     def _losses(self, batch: Batch) -> Tensor:
-        return torch.stack([probe.loss(batch).reshape(()) for probe in self.probes])
+        return torch.stack([self._loss(probe, batch) for probe in self.probes])
+
+    def _loss(self, probe: Probe, batch: Batch) -> Tensor:
+        probe.log_to = partial(self._log_for_probe, batch_size=len(batch.mask))
+        try:
+            return probe.loss(batch).reshape(())
+        finally:
+            probe.log_to = None
+
+    def _log_for_probe(self, name: str, value: Any, **options: Any) -> None:
+        if len(self.probes) > 1:  # the caller then fits each alone, with a logger of its own
+            raise ProbesError("Probes that log values cannot share a pass.")
+        self.log(name, value, **options)
 
     def configure_optimizers(self) -> Any:
         optimizer = self._optimizer()
@@ -67,7 +81,7 @@ class ProbeModule(LightningModule):
     def _optimizer(self) -> torch.optim.Optimizer:
         rate = self.recipe.learning_rate
         if self.recipe.optimizer == "adam":
-            return Adam(self.parameters(), rate, fused=True)
+            return torch.optim.Adam(self.parameters(), rate, fused=True)
         matrices = [each.weight for probe in self.probes for each in probe.projections()]
         others = [p for p in self.parameters() if all(p is not m for m in matrices)]
         return Muon(matrices, others, rate, self.product_dtype)

@@ -6,7 +6,6 @@ which is very slow on CPUs that lack it, and has no place for parameters that ar
 """
 
 from collections.abc import Callable, Sequence
-from inspect import unwrap
 from typing import Any
 
 import torch
@@ -33,18 +32,7 @@ def orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     return current
 
 
-class Adam(torch.optim.Adam):
-    """Without the wrappers for torch.compile, which take seconds to import the compiler."""
-
-    add_param_group = unwrap(torch.optim.Adam.add_param_group)
-    zero_grad = unwrap(torch.optim.Adam.zero_grad)
-
-    @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        return unwrap(torch.optim.Adam.step)(self, closure)
-
-
-class Muon(Adam):
+class Muon(torch.optim.Adam):
     """Muon for `matrices`, and Adam at the same rate for the `others`."""
 
     def __init__(
@@ -55,6 +43,7 @@ class Muon(Adam):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Move each matrix along its orthogonalised momentum, and the others by Adam."""
         with torch.enable_grad():
             loss = closure() if closure else None
         group = self.param_groups[0]
@@ -66,7 +55,7 @@ class Muon(Adam):
             momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
             size = group["lr"] * _STEP_SCALE / min(weight.shape) ** 0.5
             weight.sub_(orthogonalise(momentum, self.dtype), alpha=size)
-            weight.grad = None  # so that Adam passes it by
+            weight.grad = None  # so that Adam skips it
         if self.param_groups[1]["params"]:
             super().step()
         return loss

@@ -1,6 +1,7 @@
 """Surprisal and edits, against transformers run one sentence at a time."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,10 +12,15 @@ from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware
 from probes.core.workspace import Workspace
 from probes.data.stimuli.grammar import sentences
+from probes.data.stimuli.items import join_regions
 from probes.models.blocks import find_blocks, hooked
-from probes.models.edits import Edit, Subspace
+from probes.models.erasure import Eraser
 from probes.models.loaded import Loaded
-from probes.models.surprisal import TREE_FAMILIES, Donor, LanguageModel
+from probes.models.network import CAUSAL_FAMILIES
+from probes.models.rows import Donor
+from probes.models.sites import Site
+from probes.models.subspace import Subspace, moved
+from probes.models.surprisal import Interchange, LanguageModel
 from probes.models.text import TextModel
 from probes.pipeline.evaluate import Evaluation
 
@@ -48,16 +54,17 @@ def random_subspace(rank, kind="least_squares"):
     return Subspace.of(matrix, covariance, kind), matrix, covariance
 
 
-@pytest.mark.parametrize("family", sorted({*FAMILIES, *TREE_FAMILIES, "opt"}))
+@pytest.mark.parametrize("family", sorted({*FAMILIES, *CAUSAL_FAMILIES, "opt"}))
 def test_batched_scores_are_those_of_single_sentences(language_model, family):
     model, tokenizer, _ = made = language_model(family)
     lm, mean = scorer(made, batch_tokens=300), torch.linspace(-1, 1, 32)
     subspace, matrix, covariance = random_subspace(4)
     texts = TEXTS[-7:] if family in ("bert", "mamba") else TEXTS
-    edits = [None, Edit(subspace), Edit(subspace, 0)]
-    found = lm.bits([lm.tokenize([text]) for text in texts], edits, 2, mean)
-    assert lm._can_replay
-    assert lm._reads_trees == (family in TREE_FAMILIES)
+    eraser = Eraser(Site(2), mean, lm.aligner)
+    conditions = [[], [eraser.edit(subspace, 1)], [eraser.edit(subspace, 0)]]
+    found = lm.bits([lm.tokenize(join_regions([text])) for text in texts], conditions)
+    assert lm.network.can_skip_to(2)
+    assert lm._reads_tries == (family in CAUSAL_FAMILIES)
     removed = covariance @ matrix.T @ (matrix @ covariance @ matrix.T).inverse() @ matrix
 
     def erase(states):
@@ -76,7 +83,7 @@ def test_batched_scores_are_those_of_single_sentences(language_model, family):
 def test_with_no_start_token_the_first_word_is_left_out(language_model):
     model, *_ = made = language_model("gpt2")
     lm = scorer(made, start_token=False)
-    text = lm.tokenize(["The", "", "baker waits", "."])
+    text = lm.tokenize(join_regions(["The", "", "baker waits", "."]))
     logs = model(torch.tensor([text.ids])).logits[0].log_softmax(-1) / -math.log(2)
     assert text.regions == (0, 2, 2, 3)
     assert lm.bits([text])[0][0] == pytest.approx(
@@ -86,7 +93,9 @@ def test_with_no_start_token_the_first_word_is_left_out(language_model):
 
 def test_a_tokenizer_without_offsets_gives_a_space_to_the_next_region(language_model):
     model, _, folder = language_model("gpt2")
-    text = scorer((model, ByT5Tokenizer(), folder)).tokenize(["ab", "", "c d", "."], [2])
+    text = scorer((model, ByT5Tokenizer(), folder)).tokenize(
+        join_regions(["ab", "", "c d", "."]), [2]
+    )
     assert text.regions == (0, 0, 2, 2, 2, 2, 3, 3)
     assert text.wanted == (2, 3, 4, 5)
 
@@ -94,10 +103,13 @@ def test_a_tokenizer_without_offsets_gives_a_space_to_the_next_region(language_m
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_full_rank_swap_everywhere_gives_the_source(language_model, family):
     lm = scorer(language_model(family))
-    base, source = (lm.tokenize([start, "waits"], [1]) for start in ("The baker", "The pilots"))
+    base, source = (
+        lm.tokenize(join_regions([start, "waits"]), [1]) for start in ("The baker", "The pilots")
+    )
     everywhere = [(i, i) for i in range(-1, 4 if family == "bert" else 2)]
-    edits = [None, Edit(random_subspace(32)[0]), Edit(None)]
-    ((intact, *swapped),) = lm.bits([base], edits, 1, [Donor(source, everywhere)])
+    moves = [partial(moved, subspace=random_subspace(32)[0]), moved]
+    conditions = [[], *([Interchange(Site(1), move)] for move in moves)]
+    ((intact, *swapped),) = lm.bits([base], conditions, [Donor(source, everywhere)])
     ((wanted,),) = lm.bits([source])
     assert abs(intact - wanted).max() > 1e-3
     assert np.array(swapped) == pytest.approx(np.array([wanted] * 2), abs=1e-4)
@@ -113,13 +125,13 @@ def test_no_edit_that_makes_b_h_constant_moves_less():
     vectors = torch.randn(50_000, 32).double() @ torch.linalg.cholesky(covariance).T
     moves = []
     for subspace in (least, orthogonal):
-        edited = Edit(subspace)(vectors, torch.zeros(32))
+        edited = moved(vectors, torch.zeros(32), subspace)
         assert (edited @ matrix.T).abs().max() < 1e-8
         moves.append(float((edited - vectors).square().sum() / vectors.square().sum()))
         assert subspace.variance_share(covariance) == pytest.approx(moves[-1], rel=0.02)
     # "Least" is measured in units of the data's own spread.
     whiten = torch.linalg.cholesky(covariance).inverse()
-    steps = [(Edit(s)(vectors, torch.zeros(32)) - vectors) @ whiten.T for s in (least, orthogonal)]
+    steps = [(moved(vectors, torch.zeros(32), s) - vectors) @ whiten.T for s in (least, orthogonal)]
     assert steps[0].square().sum(1).mean() == pytest.approx(4, rel=0.02)
     assert steps[0].square().sum() < steps[1].square().sum()
 

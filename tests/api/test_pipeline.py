@@ -136,9 +136,9 @@ def test_a_network_with_its_head_gives_logits_and_can_be_edited(tmp_path):
     encoder = TextModel(name=str(folder)).encoder(Workspace.at(), Hardware.choose("cpu", "fp32"))
     network, inputs = encoder.network(head=True), {"input_ids": torch.tensor([[5, 6, 7]])}
     expected = AutoModelForCausalLM.from_pretrained(folder)(**inputs).logits
-    torch.testing.assert_close(network.run(inputs).logits, expected)
-    with hooked(network.blocks, 2, lambda states: states.flip(1)):
-        assert not torch.allclose(network.run(inputs).logits, expected, atol=1e-3)
+    torch.testing.assert_close(network.run(inputs, logits=True).logits, expected)
+    with hooked(network.layers.points, 2, lambda states: states.flip(1)):
+        assert not torch.allclose(network.run(inputs, logits=True).logits, expected, atol=1e-3)
 
 
 def test_the_callers_hydra_and_logging_are_left_as_they_were(train, tiny_bert, tmp_path):

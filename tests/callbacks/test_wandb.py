@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from probes.cli.dashboard import build_workspace
+from probes.methods.distance import DistanceProbe
 from probes.pipeline.config import composing
 from probes.runs.tracking import Tracking
 from tests.support import DEMO, ROOT, loopback_server, wandb_runs
@@ -173,12 +174,11 @@ def test_a_login_to_a_server_of_ones_own(wandb_command, cli, quick, monkeypatch)
     assert asked == [("online", url)]
 
 
-def test_damaged_settings_upload_nothing(monkeypatch, tmp_path):
+@pytest.mark.parametrize(("name", "value"), [("MODE", "ofline"), ("BASE_URL", "no address")])
+def test_variables_that_are_not_understood_upload_nothing(monkeypatch, name, value):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
-    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
-    for text in ("mode = offline", "[default]\nmode = ofline"):
-        (tmp_path / "settings").write_text(text)
-        assert Tracking().chosen_mode() == "offline"
+    monkeypatch.setenv(f"WANDB_{name}", value)
+    assert Tracking().chosen_mode() == "offline"
 
 
 def test_ranks_that_share_a_pass_each_log_their_own_loss(cli, quick):
@@ -186,3 +186,15 @@ def test_ranks_that_share_a_pass_each_log_their_own_loss(cli, quick):
     small, large = (run["history"][0]["train/loss"] for run in wandb_runs(sweep.folder))
     (single,) = wandb_runs(cli("train", *quick, *DEMO).folder)
     assert small != large == single["history"][0]["train/loss"]
+
+
+def test_a_users_probe_can_log_alone_and_in_a_sweep(cli, quick, monkeypatch):
+    def loss(self, batch):
+        self.log("rank", float(self.blueprint.rank), on_step=False, on_epoch=True)
+        return original(self, batch)
+
+    original = DistanceProbe.loss
+    monkeypatch.setattr(DistanceProbe, "loss", loss)
+    sweep = cli("train", "-m", *quick, *DEMO, "rank=4,8", "sweep.report=false")
+    logged = [run["history"][:-1] for run in wandb_runs(sweep.folder)]
+    assert [{row["rank"] for row in rows if "rank" in row} for rows in logged] == [{4}, {8}]

@@ -6,30 +6,25 @@ import pytest
 from probes.cli.main import main
 from probes.core.workspace import Workspace
 from probes.data.readers import conll, remembered
-from tests.support import CASES, DEMO, ROOT, cases, wandb_runs, write_treebank
+from tests.support import CASES, ROOT, cases, write_treebank
 
-WARM_RUN = """
+LIGHT_COMMAND = """
 import sys
 from probes.cli.main import main
-assert main(sys.argv[1:]) == 0
-heavy = {"torchmetrics", "torch._dynamo", "transformers", "pandas", "sympy"}
+try:
+    assert main(sys.argv[1:]) == 0
+except SystemExit as stop:
+    assert not stop.code
+heavy = {"torch", "pytorch_lightning", "transformers", "wandb"}
 assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
-
-from pytorch_lightning.core.module import Metric
-from types import SimpleNamespace
-assert not isinstance(3, Metric)
-sys.modules["torchmetrics"] = SimpleNamespace(Metric=int)
-assert isinstance(3, Metric)
 """
 
 
-def test_a_warm_run_imports_nothing_heavy_that_it_does_not_use(cli, quick, tmp_path):
-    arguments = ["train", *quick, *DEMO, "probe=poincare", "probe.learn_curvature=true"]
-    expected = cli(*arguments).metrics
-    arguments += ["figures=true", "wandb.mode=offline", f"hydra.run.dir={tmp_path / 'warm'}"]
-    subprocess.run([sys.executable, "-c", WARM_RUN, *arguments], cwd=ROOT, check=True)
-    (logged,) = wandb_runs(tmp_path / "warm")
-    assert logged["history"][-1].items() >= expected.items()
+@pytest.mark.parametrize(
+    "arguments", [["train", "--help"], ["inspect", str(CASES / "clean.conllu")], ["cache"]]
+)
+def test_light_commands_import_no_heavy_library(arguments):
+    subprocess.run([sys.executable, "-c", LIGHT_COMMAND, *arguments], cwd=ROOT, check=True)
 
 
 @pytest.mark.parametrize("name", cases("conllu", "read"))

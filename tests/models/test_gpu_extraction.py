@@ -36,13 +36,13 @@ def stored(encoder, folder):
 @pytest.fixture
 def batches(monkeypatch):
     """The shape of each batch that a model is given."""
-    shapes, forward = [], Network.__call__
+    shapes, forward = [], Network.run
 
-    def watched(self, inputs, layers):
+    def watched(self, inputs, **options):
         shapes.append(inputs["input_ids"].shape)
-        return forward(self, inputs, layers)
+        return forward(self, inputs, **options)
 
-    monkeypatch.setattr(Network, "__call__", watched)
+    monkeypatch.setattr(Network, "run", watched)
     return shapes
 
 
@@ -101,7 +101,7 @@ class Syncs(TorchDispatchMode):
 @pytest.mark.parametrize("family", ["bert", "gpt2", "mistral"])
 def test_a_batch_waits_for_the_device_once(tmp_path, batches, monkeypatch, family, pooling):
     encoder = as_on_gpu(save_family(tmp_path, family), batch_tokens=64, pooling=pooling)
-    encoder.network(3), encoder.capacity, encoder.shape()
+    encoder.network(3).longest_padded, encoder.capacity, encoder.shape()
     waits, wait = [], transfer.Download.wait
     monkeypatch.setattr(transfer.Download, "wait", lambda d: waits.append(len(batches)) or wait(d))
     with Syncs() as syncs:
@@ -119,6 +119,7 @@ def test_nothing_leaves_the_device_before_it_is_packed(tmp_path, pooling):
     """The meta device has no data, so any read of a value or copy to the host would raise."""
     encoder = as_on_gpu(save_family(tmp_path, "mistral"), pooling=pooling)
     network = encoder.network(3)
+    assert network.longest_padded
     network.model.to("meta")
     network.hardware = Hardware(torch.device("meta"), "fp32")
     chunks = list(encoder.encode(SPLIT, LAYERS, Counter()))

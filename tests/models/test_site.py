@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from probes.core.errors import ProbesError
-from probes.models.blocks import find_blocks, hooked
+from probes.models.blocks import find_blocks
+from probes.models.edits import Edit
+from probes.models.sites import Site
 from tests.models.test_text import encode
 from tests.support import DEMO, sentence, tiny_tokenizer
 from tests.support.families import encoder_for, save_family
@@ -64,9 +66,11 @@ def test_an_edit_at_a_site_is_an_edit_of_that_module(tmp_path):
     from transformers import AutoModel
 
     model = AutoModel.from_pretrained(save_family(tmp_path, "llama"))
-    network = encoder_for(tmp_path, site="self_attn").network(4)
-    with hooked(network.blocks, 2, torch.zeros_like):
-        edited = network.run({"input_ids": IDS})[0]
+    encoder = encoder_for(tmp_path, site="self_attn")
+    edit = Edit(encoder.site_at(2), torch.zeros_like)
+    edited = model.norm(
+        encoder.network(4).run({"input_ids": IDS}, [edit], [Site(4)]).vectors[Site(4)]
+    )
     assert find_blocks(model, "self_attn")[2].module is model.layers[1].self_attn
     model.layers[1].self_attn.o_proj.weight.data.zero_()
     torch.testing.assert_close(edited, model(IDS)[0])
@@ -80,7 +84,7 @@ def test_a_module_with_no_vector_for_each_token_is_refused(tmp_path):
 def test_a_speech_model_has_sites(tiny_wav2vec2):
     encoder = encoder_for(tiny_wav2vec2, site="feed_forward")
     assert (
-        encoder.network(2).blocks[2].module
+        encoder.network(2).layers.locate(encoder.site_at(2)).module
         is encoder.network().model.encoder.layers[1].feed_forward
     )
     assert encoder.states(encoder.sample(), [2])[2].shape[2] == encoder.shape().width

@@ -164,14 +164,14 @@ def test_vectors_do_not_depend_on_the_batch(tiny_bert):
 
 def test_the_batch_is_halved_when_memory_runs_out(tiny_bert, monkeypatch):
     items = [sentence(f"the baker {letter}") for letter in "abcdefgh"]
-    expected, forward, room = encode(encoder_for(tiny_bert), items, 2), network.Network.__call__, 2
+    expected, forward, room = encode(encoder_for(tiny_bert), items, 2), network.Network.run, 2
 
-    def limited(self, inputs, layers):
+    def limited(self, inputs, **options):
         if len(inputs["input_ids"]) > room:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return forward(self, inputs, layers)
+        return forward(self, inputs, **options)
 
-    monkeypatch.setattr(network.Network, "__call__", limited)
+    monkeypatch.setattr(network.Network, "run", limited)
     encoder = encoder_for(tiny_bert)
     torch.testing.assert_close(encode(encoder, items, 2), expected)
     room = 0

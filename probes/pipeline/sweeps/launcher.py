@@ -12,17 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
 from hydra.core.utils import env_override
-from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from probes.core.errors import ProbesError, first_line
 from probes.core.threads import usable_cores
 from probes.pipeline.config import escaped, literal
+from probes.pipeline.hydra_internals import launcher_context, submit_to_ray
 from probes.pipeline.sweeps.jobs import Job
 from probes.pipeline.sweeps.worker import ANY_GPU, VISIBLE_GPUS, Worker
 
@@ -33,6 +31,8 @@ _RAY_TOKEN = secrets.token_hex(32)
 
 
 class HydraLauncher:
+    """Runs jobs through Hydra's basic, joblib, submitit or Ray launcher, and shares out cores."""
+
     def __init__(self, config: DictConfig, folder: Path, sweep: str) -> None:
         self.config, self.folder, self.sweep = config, folder, sweep
         settings = config.hydra.launcher
@@ -59,7 +59,9 @@ class HydraLauncher:
                 self.running = local_ray(options)
 
     def launch(self, jobs: Sequence[Job]) -> list[str | None]:
-        size, settings = self.at_once or len(jobs), self.config.hydra.launcher
+        """Run the jobs, and return for each what went wrong, or None."""
+        size = self.at_once or len(jobs)
+        settings = self.config.hydra.launcher
         if self.shares_cores and any(job.device != "cpu" for job in jobs):
             gpus = torch.cuda.device_count()
             most = WORKERS_PER_GPU * (gpus if any(j.device in ANY_GPU for j in jobs) else 1)
@@ -79,8 +81,8 @@ class HydraLauncher:
         place = f"hydra.sweep.dir={literal(str(self.folder))}"
         OmegaConf.update(config, "hydra.sweep.dir", escaped(str(self.folder)))
         # Each worker composes anew, and hydra.launcher.KEY is known only after launcher=NAME.
-        own: Any = OmegaConf.to_container(config.hydra.overrides.task)
-        overrides = [[*own, f"+job={index}", place] for index in range(len(jobs))]
+        typed: Any = OmegaConf.to_container(config.hydra.overrides.task)
+        overrides = [[*typed, f"+job={index}", place] for index in range(len(jobs))]
         with tempfile.TemporaryDirectory(prefix="probes-workers-") as seats:
             worker = Worker(list(jobs), self.sweep, self.threads)
             if self.shares_cores:
@@ -88,9 +90,8 @@ class HydraLauncher:
             # Submitit's local mode empties this variable, or counts from 0 whatever it allowed.
             if self.kind == "LocalLauncher" and config.hydra.launcher.gpus_per_node is None:
                 worker.environment = {VISIBLE_GPUS: os.environ.get(VISIBLE_GPUS)}
-            context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
             launcher = Plugins.instance().instantiate_launcher(
-                hydra_context=context, task_function=worker, config=config
+                hydra_context=launcher_context(config), task_function=worker, config=config
             )
             if self.kind in ("LocalLauncher", "SlurmLauncher"):
                 waits = [each.result for each in self._submit(launcher, overrides)]
@@ -122,7 +123,8 @@ class HydraLauncher:
 
     def _stopped(self, error: Exception) -> str:
         cause = first_line(error)
-        if ended := re.match(r"Job (\S+) .*\n.*\(state: (.*)\)", str(error)):  # submitit's
+        ended = re.match(r"Job (\S+) .*\n.*\(state: (.*)\)", str(error))  # submitit's message
+        if ended:
             cause = f"job {ended[1]}, {ended[2]}; see {self.folder / '.submitit' / ended[1]}"
         return f"Its worker stopped ({cause}). Run the sweep again."
 
@@ -131,7 +133,8 @@ class HydraLauncher:
         import submitit
         from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
 
-        cluster, shared = launcher._EXECUTOR, BaseQueueConf.__annotations__
+        cluster = "local" if self.kind == "LocalLauncher" else "slurm"
+        shared = BaseQueueConf.__annotations__
         settings = {k if k in shared else f"{cluster}_{k}": v for k, v in launcher.params.items()}
         first = {k: settings.pop(k) for k in list(settings) if k.endswith("max_num_timeout")}
         state = Singleton.get_state()
@@ -151,10 +154,12 @@ class HydraLauncher:
     ) -> Iterator[Any]:
         """What Hydra's Ray launcher does, up to where it waits. Yields futures."""
         import ray
-        from hydra_plugins.hydra_ray_launcher._launcher_util import launch_job_on_ray, start_ray
 
-        start_ray(launcher.ray_cfg.init)
-        context, has_gpus = launcher.hydra_context, bool(ray.cluster_resources().get("GPU"))
+        if not ray.is_initialized():  # a cluster of the user's; our own is already running
+            options: Any = OmegaConf.to_container(launcher.ray_cfg.init, resolve=True)
+            ray.init(**options)
+        context = launcher.hydra_context
+        has_gpus = bool(ray.cluster_resources().get("GPU"))
         for index, (each, job) in enumerate(zip(overrides, jobs, strict=True)):
             config = context.config_loader.load_sweep_config(self.config, each)
             with open_dict(config):
@@ -165,8 +170,7 @@ class HydraLauncher:
                 insists = job.device == "cuda" and not self.own_ray
                 with open_dict(needs):
                     needs.num_gpus = int(insists or (has_gpus and job.device in ANY_GPU))
-            state = Singleton.get_state()
-            yield launch_job_on_ray(context, needs, config, launcher.task_function, state).future()
+            yield submit_to_ray(context, needs, config, launcher.task_function)
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from filelock import BaseFileLock, FileLock, Timeout
 from omegaconf import DictConfig
 
 from probes.core.messages import showing_messages
-from probes.core.startup import import_lightning
 from probes.pipeline.sweeps.jobs import Job
 
 log = logging.getLogger(__name__)
@@ -29,7 +28,6 @@ class Worker:
     threads: int | None
     seats: Path | None = None  # a folder by which one machine's workers share out its GPUs
     environment: dict[str, str | None] = field(default_factory=dict)  # None unsets
-    planner: int = field(default_factory=os.getpid)
 
     def __call__(self, config: DictConfig) -> str | None:
         return self.run(self.jobs[config.job])
@@ -41,8 +39,6 @@ class Worker:
                 os.environ[name] = value
         if self.threads:
             torch.set_num_threads(self.threads)
-        if os.getpid() != self.planner:
-            import_lightning()
         if self.seats and job.device in ANY_GPU and (gpus := torch.cuda.device_count()) > 1:
             job = job.on(f"cuda:{_seat(self.seats)[0] % gpus}")
         with showing_messages():
