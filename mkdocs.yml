@@ -51,6 +51,7 @@ nav:
       - tasks/compare-languages-and-checkpoints.md
       - tasks/probe-phrases.md
       - tasks/probe-speech-and-meaning.md
+      - tasks/edit-a-model.md
       - tasks/extend.md
   - Reference:
       - reference/commands.md

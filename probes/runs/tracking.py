@@ -55,12 +55,22 @@ def _wandb_settings() -> Any:
     variables = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"}
     try:
         settings.update_from_env_vars(variables)  # they say where the files are
+        _require_readable(settings)
         settings.update_from_system_settings()
         settings.update_from_env_vars(variables)  # and they come before the files
-    except (ValueError, wandb.Error) as error:
+    except (OSError, ValueError, wandb.Error) as error:
         log.warning("W&B stays offline because its settings are not valid (%s).", first_line(error))
         return wandb.Settings(mode="offline")
     return settings
+
+
+def _require_readable(settings: Any) -> None:
+    """W&B passes over a damaged file, and would then upload what that file kept offline."""
+    files = settings.read_system_settings()
+    for path in map(Path, (settings.settings_system, settings.settings_workspace)):
+        if path not in files.sources and path.is_file() and b"=" in path.read_bytes():
+            raise ValueError(f"{path} is damaged")
+    type(settings)(mode=files.all().get("mode", "online"))  # refuses an unknown mode
 
 
 def server() -> str:

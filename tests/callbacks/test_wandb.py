@@ -174,6 +174,14 @@ def test_a_login_to_a_server_of_ones_own(wandb_command, cli, quick, monkeypatch)
     assert asked == [("online", url)]
 
 
+def test_damaged_settings_upload_nothing(monkeypatch, tmp_path):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
+    for text in ("mode = offline", "[default]\nmode = ofline"):
+        (tmp_path / "settings").write_text(text)
+        assert Tracking().chosen_mode() == "offline"
+
+
 @pytest.mark.parametrize(("name", "value"), [("MODE", "ofline"), ("BASE_URL", "no address")])
 def test_variables_that_are_not_understood_upload_nothing(monkeypatch, name, value):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
