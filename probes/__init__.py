@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from probes.api.pipeline import evaluate, extract, read, read_runs, sweep, train
     from probes.api.report import Report, make_report
     from probes.api.run import Run
+    from probes.api.surprisal import surprisal
     from probes.api.trained import TrainedProbe, load
     from probes.api.tree import Tree
     from probes.core.errors import ProbesError
@@ -40,6 +41,7 @@ __all__ = [
     "principal_angles",
     "read",
     "read_runs",
+    "surprisal",
     "sweep",
     "train",
 ]
@@ -50,6 +52,7 @@ _HOMES = {
     "probes.api.pipeline": ("evaluate", "extract", "read", "read_runs", "sweep", "train"),
     "probes.api.report": ("Report", "make_report"),
     "probes.api.run": ("Run",),
+    "probes.api.surprisal": ("surprisal",),
     "probes.api.trained": ("TrainedProbe", "load"),
     "probes.api.tree": ("Tree",),
 }

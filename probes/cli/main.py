@@ -27,6 +27,7 @@ COMMANDS = {
     "angles": ("runs", "Compare two probes' subspaces by their principal angles."),
     "parse": ("parse", "Print or draw the trees that a saved probe finds in your sentences."),
     "explore": ("explore", "Write one web page for exploring the trees of a run or a sweep."),
+    "surprisal": ("surprisal", "Write each word's surprisal under a language model."),
     "inspect": ("data", "Show what is read from a file, or why it is refused."),
     "cache": ("data", "List or clear the activation store."),
     "doctor": ("doctor", "Check this machine, and say how to fix what is wrong."),

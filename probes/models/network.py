@@ -236,6 +236,11 @@ class Network:
             return int(self.model.get_input_embeddings().num_embeddings)
         return None
 
+    def _trial_ids(self, rows: list[list[int]]) -> Tensor:
+        """Ids for a check of the model, which even a toy vocabulary has."""
+        ids = torch.tensor(rows)
+        return ids % self._embedded_tokens if self._embedded_tokens else ids
+
     @contextmanager
     def _head_only_at(
         self, places: Tensor | None, inputs: Mapping[str, Any]
@@ -295,7 +300,7 @@ class Network:
         blocks = self.layers.blocks
         if not layer or self.pads or len(set(blocks)) < len(blocks):
             return []
-        inputs = {"input_ids": torch.tensor([[5, 6, 7, 8]])}
+        inputs = {"input_ids": self._trial_ids([[5, 6, 7, 8]])}
         last = Site(self.layers.last)
         results: list[Any] = []
         with ExitStack() as hooks:
@@ -324,7 +329,7 @@ class Network:
             return False
         sees = torch.tensor([[1, 0, 0], [0, 1, 0], [0, 1, 1]], dtype=torch.bool)
         mask = torch.where(sees, 0, torch.finfo(self.hardware.dtype).min).expand(2, 1, 3, 3)
-        inputs = {"input_ids": torch.tensor([[5, 7, 8], [6, 7, 8]]), "attention_mask": mask}
+        inputs = {"input_ids": self._trial_ids([[5, 7, 8], [6, 7, 8]]), "attention_mask": mask}
         site = Site(min(1, self.layers.last))
         try:
             first, second = self._run(inputs, (), [site]).vectors[site][:, 1:]
