@@ -10,7 +10,7 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from probes.core.hardware import Hardware
-from probes.data.examples import Batch, Batching, Examples, Shelf
+from probes.data.examples import Batch, Batching, DeviceCache, Examples
 from probes.data.store.vectors import Vectors, input_scaling
 
 DataMode = Literal["auto", "resident", "streaming"]
@@ -35,7 +35,7 @@ class ActivationDataModule(LightningDataModule):
         hardware: Hardware,
         seed: int,
         mode: DataMode = "auto",
-        device_cache: Shelf | None = None,
+        device_cache: DeviceCache | None = None,
     ) -> None:
         super().__init__()
         self.hardware = hardware

@@ -13,7 +13,8 @@ from probes.data.sentence import Split
 from probes.data.store.vectors import Vectors
 
 Gold = dict[str, np.ndarray]  # one sentence's gold arrays, such as "distances" and "depths"
-Shelf = dict[str, Vectors]  # by split: scaled and placed by one fit, and kept for the next
+# Each split's vectors, scaled and placed on the device by one fit, and reused by the next.
+DeviceCache = dict[str, Vectors]
 
 _SCORING_WORDS = 4096
 _BATCHES_PER_COPY = 256

@@ -19,11 +19,12 @@ from probes.data.sentence import Sentence
 
 FORMAT = 1
 # A smaller file is quick anyway, and a larger one would take too much memory to encode.
-SMALLEST_BYTES, LARGEST_BYTES = 500_000, 200_000_000
+SMALLEST_BYTES = 500_000
+LARGEST_BYTES = 200_000_000
 
 
 def read_conll(path: Path, workspace: Workspace) -> list[Sentence]:
-    """What `conll.read` gives. A change to the file, or to the reader's own code, is noticed."""
+    """Read as `conll.read` does, from the cache unless the file or the reader's code changed."""
     try:
         if not (path.is_file() and SMALLEST_BYTES <= path.stat().st_size <= LARGEST_BYTES):
             return conll.read(path)
@@ -37,26 +38,38 @@ def read_conll(path: Path, workspace: Workspace) -> list[Sentence]:
 
 
 def _encode(sentences: list[Sentence]) -> dict[str, Any]:
-    """The values of each field that is set. Tuples are indices into their distinct items."""
+    """Convert sentences to JSON, with a column for each field that is not at its default."""
     columns: dict[str, Any] = {}
     for field in fields(Sentence):
-        values = [getattr(each, field.name) for each in sentences]
+        values = [getattr(parsed, field.name) for parsed in sentences]
         if all(value == field.default for value in values):
             continue
-        if not isinstance(values[0], tuple):
-            columns[field.name] = values
-            continue
-        index = {item: i for i, item in enumerate(dict.fromkeys(chain.from_iterable(values)))}
-        kind = np.min_scalar_type(len(index)).newbyteorder("<")
-        codes = np.fromiter(map(index.__getitem__, chain.from_iterable(values)), kind)
-        packed, sizes = base64.b64encode(codes.tobytes()).decode(), list(map(len, values))
-        columns[field.name] = {"items": [*index], "type": kind.str, "codes": packed, "sizes": sizes}
+        columns[field.name] = _encode_tuples(values) if isinstance(values[0], tuple) else values
     return columns
 
 
+def _encode_tuples(tuples: list[tuple[Any, ...]]) -> dict[str, Any]:
+    """Store each distinct item once, and the tuples as their sizes and base64 item numbers."""
+    items = list(dict.fromkeys(chain.from_iterable(tuples)))
+    number_of = {item: number for number, item in enumerate(items)}
+    dtype = np.min_scalar_type(len(items)).newbyteorder("<")
+    codes = np.fromiter(map(number_of.__getitem__, chain.from_iterable(tuples)), dtype)
+    return {
+        "items": items,
+        "type": dtype.str,
+        "codes": base64.b64encode(codes.tobytes()).decode(),
+        "sizes": list(map(len, tuples)),
+    }
+
+
 def _decode(column: Any) -> list[Any]:
+    """Return a column's value for each sentence."""
     if isinstance(column, list):
         return column
-    items = np.fromiter((tuple(x) if isinstance(x, list) else x for x in column["items"]), object)
-    flat = tuple(items[np.frombuffer(base64.b64decode(column["codes"]), column["type"])].tolist())
-    return [flat[start:end] for start, end in pairwise(np.cumsum([0, *column["sizes"]]).tolist())]
+    # JSON has turned items that were tuples into lists.
+    restored = (tuple(item) if isinstance(item, list) else item for item in column["items"])
+    items = np.fromiter(restored, object)
+    codes = np.frombuffer(base64.b64decode(column["codes"]), column["type"])
+    flat = tuple(items[codes].tolist())
+    offsets = np.cumsum([0, *column["sizes"]]).tolist()
+    return [flat[start:end] for start, end in pairwise(offsets)]

@@ -1,4 +1,4 @@
-"""Finding vectors in the store, and extracting those that are missing."""
+"""Fetch vectors from the store, and extract those that are missing."""
 
 import logging
 import shutil
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 _WRITERS = 8  # threads, each on one layer's file at a time
 
-Missing = dict[int, np.ndarray]  # for some layers, whether each sentence has to be extracted
+Missing = dict[int, np.ndarray]  # by layer, a mask of the sentences that must be extracted
 
 
 class ActivationStore:
@@ -54,32 +54,36 @@ class ActivationStore:
         also: Sequence[int] = (),
         wholes: Wholes = tuple,
     ) -> list[dict[int, Entry]]:
-        """For each split, the entry of each layer.
+        """Return, for each split, the entry of each layer, extracting what is not stored.
 
-        One pass extracts all the missing layers, and with them any missing layers in `also`.
-        Sentences that are stored under another split are read from there. `wholes` gives the
-        splits that these were cut from, and is called only if an entry has no index.
+        One model pass extracts all the missing layers, and with them any missing layers in `also`.
+        Sentences that are stored under another split are read from there. `wholes` loads the
+        unlimited splits, and is called only to identify old entries that have no sentence index.
         """
         wholes = cache(wholes)
         lookups = [Lookup(self._workspace, encoder, split, wholes) for split in splits]
         distinct = {lookup.name: lookup for lookup in lookups}
-        found = {name: _entries(lookup, layers) for name, lookup in distinct.items()}
+        entries = {name: _entries(lookup, layers) for name, lookup in distinct.items()}
         for name, lookup in distinct.items():
-            if found[name].keys() != set(layers):
-                found[name] = earlier_entries(self._lasting, encoder, lookup.split, layers, wholes)
-        pending = [distinct[name] for name in found if found[name].keys() != set(layers)]
+            if entries[name].keys() != set(layers):
+                entries[name] = earlier_entries(
+                    self._lasting, encoder, lookup.split, layers, wholes
+                )
+        pending = [distinct[name] for name in entries if entries[name].keys() != set(layers)]
         if pending:
             started = time.perf_counter()
             self._extract_all(encoder, pending, layers, also)
             self.extraction_seconds += time.perf_counter() - started
             for lookup in pending:
-                found[lookup.name] = _entries(lookup, layers)
-                if found[lookup.name].keys() != set(layers):
-                    raise ProbesError(f"Vectors were removed from {self.folder} in use. Run again.")
-        return [found[lookup.name] for lookup in lookups]
+                entries[lookup.name] = _entries(lookup, layers)
+                if entries[lookup.name].keys() != set(layers):
+                    raise ProbesError(
+                        f"Vectors were removed from {self.folder} while in use. Run again."
+                    )
+        return [entries[lookup.name] for lookup in lookups]
 
     def joined(self, entries: Sequence[Entry]) -> Entry:
-        """Their rows end to end, read where they lie."""
+        """Concatenate the rows of several entries, without copying their vectors."""
         if len(entries) == 1:
             return entries[0]
         sizes = [len(entry.scales) for entry in entries]
@@ -89,26 +93,29 @@ class ActivationStore:
         return Entry(values, np.concatenate([entry.scales for entry in entries]), {})
 
     def folders(self, encoder: "Encoder", split: Split, layers: Sequence[int]) -> list[Path]:
-        """Where these entries lie, or will. A split that lies wholly within others gets none."""
+        """Return the folders of a split's own entries, which need not exist.
+
+        A split whose sentences are all stored under other splits never gets a folder.
+        """
         lookup = Lookup(self._workspace, encoder, split)
         return [lookup.place(layer) for layer in layers]
 
     def _extract_all(
         self, encoder: "Encoder", pending: list[Lookup], layers: Sequence[int], also: Sequence[int]
     ) -> None:
-        def missing(lookup: Lookup) -> Missing:
-            absent = (layer for layer in also if not lookup.place(layer).exists())
-            found = {layer: lookup.find(layer) for layer in sorted({*layers, *absent})}
-            return {k: each for k, each in found.items() if not isinstance(each, Entry)}
-
+        """Check the disk space for all the pending splits, and then extract each under a lock."""
         try:
-            lengths = (p.split.lengths[some] for p in pending for some in missing(p).values())
-            self._check_room(encoder, sum(int(each.sum()) for each in lengths))
+            words = 0
+            for lookup in pending:
+                for is_missing in _missing(lookup, layers, also).values():
+                    words += int(lookup.split.lengths[is_missing].sum())
+            self._check_room(encoder, words)
             for lookup in pending:
                 with self._locked(lookup):
-                    wanted = missing(lookup)  # another process may have been at work meanwhile
-                    if wanted.keys() & set(layers):
-                        _extract(lookup, wanted)
+                    # Look again: another process may have extracted it while this one waited.
+                    missing = _missing(lookup, layers, also)
+                    if missing.keys() & set(layers):
+                        _extract(lookup, missing)
         except OSError as error:
             raise ProbesError(
                 f"Could not write to the activation store {self.folder} "
@@ -131,29 +138,46 @@ class ActivationStore:
 
     @contextmanager
     def _locked(self, lookup: Lookup) -> Iterator[None]:
+        """Hold the locks that keep other processes from extracting the same sentences."""
         places = [lookup.place(0)]
-        if lookup.encoder.separable:  # the points of a learning curve start with one sentence
-            places.insert(0, self.folder / digest([lookup.model, lookup.index[:1].tolist()]))
-        with ExitStack() as held:
-            for lock in (FileLock(lock_path(place)) for place in places):
+        if lookup.encoder.separable:
+            # Splits with different limits overlap and share their first sentence, so lock that.
+            first_sentence = lookup.index[:1].tolist()
+            places.insert(0, self.folder / digest([lookup.model, first_sentence]))
+        with ExitStack() as locks:
+            for place in places:
+                lock = FileLock(lock_path(place))
                 try:
                     lock.acquire(timeout=0)
                 except Timeout:
                     log.info("Waiting for another process that is extracting the same vectors.")
                     lock.acquire()
-                held.callback(lock.release)
+                locks.callback(lock.release)
             yield
 
 
 def _entries(lookup: Lookup, layers: Sequence[int]) -> dict[int, Entry]:
-    """The entries of those layers that are stored whole."""
-    found = {layer: lookup.find(layer) for layer in layers}
-    return {layer: entry for layer, entry in found.items() if isinstance(entry, Entry)}
+    """Return the entries of those layers that are completely stored."""
+    results = {layer: lookup.find(layer) for layer in layers}
+    return {layer: result for layer, result in results.items() if isinstance(result, Entry)}
+
+
+def _missing(lookup: Lookup, layers: Sequence[int], also: Sequence[int]) -> Missing:
+    """Find the sentences to extract, for `layers` and for those of `also` that have no folder."""
+    extra_layers = [layer for layer in also if not lookup.place(layer).exists()]
+    results = {layer: lookup.find(layer) for layer in sorted({*layers, *extra_layers})}
+    return {layer: result for layer, result in results.items() if not isinstance(result, Entry)}
 
 
 def _extract(lookup: Lookup, wanted: Missing) -> None:
-    """While the model reads a batch, the last is copied and the one before that is written."""
-    encoder, whole, counts = lookup.encoder, lookup.split, Counter[str]()
+    """Run the model on the missing sentences, and write an entry for each layer.
+
+    Three batches overlap: the model reads one, the previous is copied to the host, and the one
+    before that is written to disk.
+    """
+    encoder = lookup.encoder
+    whole = lookup.split
+    counts = Counter[str]()
     chosen = np.flatnonzero(np.any(list(wanted.values()), axis=0))
     split = whole
     if len(chosen) < len(whole.sentences):
@@ -164,27 +188,33 @@ def _extract(lookup: Lookup, wanted: Missing) -> None:
             writers[layer] = EntryWriter(lookup.place(layer), whole.lengths, is_missing)
             cleanup.callback(writers[layer].discard)
         threads = cleanup.enter_context(ThreadPoolExecutor(_WRITERS))
-        pause = 0.5 if is_watched() else 15  # a log file keeps every line
-        bar = tqdm(total=split.words, desc=split.name, unit="word", delay=1, mininterval=pause)
+        refresh_seconds = 0.5 if is_watched() else 15  # a log file keeps every line
+        bar = tqdm(
+            total=split.words, desc=split.name, unit="word", delay=1, mininterval=refresh_seconds
+        )
         cleanup.enter_context(bar)
         writing: list[Future[None]] = []
         for members, download in _one_behind(_downloads(encoder, split, list(wanted), counts)):
             arrived = download.wait()
             for layer, (_, scales) in arrived.items():
                 _check_finite(encoder, split, members, layer, scales)
-            _join(writing)
+            _wait_for(writing)
             writing = [
                 threads.submit(writers[layer].write, chosen[members], *rows)
                 for layer, rows in arrived.items()
             ]
             bar.update(int(split.lengths[members].sum()))
-        _join(writing)
+        _wait_for(writing)
         about = {"model": encoder.name, "split": split.name, "key": lookup.key, "counts": counts}
         index = lookup.index if encoder.separable else None
-        _join([threads.submit(w.finish, about | {"layer": k}, index) for k, w in writers.items()])
+        finishing = [
+            threads.submit(writer.finish, about | {"layer": layer}, index)
+            for layer, writer in writers.items()
+        ]
+        _wait_for(finishing)
 
 
-def _join(tasks: Iterable[Future[None]]) -> None:
+def _wait_for(tasks: Iterable[Future[None]]) -> None:
     for task in tasks:
         task.result()
 
@@ -192,6 +222,7 @@ def _join(tasks: Iterable[Future[None]]) -> None:
 def _downloads(
     encoder: "Encoder", split: Split, layers: list[int], counts: Counter[str]
 ) -> Iterator[tuple[list[int], Download]]:
+    """Run the model, and yield each batch's sentence numbers with its copy to the host."""
     for chunk in encoder.encode(split, layers, counts):
         adapt_threads()
         members = list(chunk.sentences)
@@ -205,7 +236,7 @@ def _downloads(
 def _one_behind(
     items: Iterable[tuple[list[int], Download]],
 ) -> Iterator[tuple[list[int], Download]]:
-    """Each item once the next has been started, so that the device is never idle."""
+    """Yield each item only after the next has been started, so that the device is never idle."""
     held = []
     for item in items:
         held.append(item)
@@ -220,8 +251,8 @@ def _check_finite(
     finite = np.isfinite(scales)
     if finite.all():
         return
-    culprit = np.repeat(members, split.lengths[members])[finite.argmin()]
+    sentence = np.repeat(members, split.lengths[members])[finite.argmin()]
     raise ProbesError(
-        f"{split.sentences[culprit].place}: layer {layer} of {encoder.name} is not finite for this "
-        "sentence. Check the model's weights, or use precision=bf16 or precision=fp32."
+        f"{split.sentences[sentence].place}: layer {layer} of {encoder.name} is not finite for "
+        "this sentence. Check the model's weights, or use precision=bf16 or precision=fp32."
     )

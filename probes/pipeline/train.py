@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from probes.core.errors import ProbesError
 from probes.core.files import digest
-from probes.data.examples import Examples, Shelf
+from probes.data.examples import DeviceCache, Examples
 from probes.data.overlap import Seen
 from probes.methods.base import Probe
 from probes.methods.likelihood import LikelihoodProbe
@@ -49,7 +49,7 @@ class Fitted(NamedTuple):
 class Shared:
     """What a sweep's fits on the same vectors leave for each other."""
 
-    shelf: Shelf = field(default_factory=dict)
+    device_cache: DeviceCache = field(default_factory=dict)
     fitted: dict[tuple[str, int], Fitted] = field(default_factory=dict)  # by other settings, rank
 
 
@@ -115,7 +115,8 @@ class Training:
         from probes.training.fit import fit
 
         e, train, dev = self.experiment, examples["train"], examples["dev"]
-        started, shelf = time.perf_counter(), shared.shelf if shared else None
+        started = time.perf_counter()
+        device_cache = shared.device_cache if shared else None
         if not list(self.probe.parameters()):
             seconds = 0.0
         elif isinstance(self.probe, LikelihoodProbe) and self.probe.baseline is not None:
@@ -130,7 +131,17 @@ class Training:
             seconds = fitted.seconds
         else:
             hardware = self.setup.hardware
-            fit(self.probe, train, dev, e.recipe, hardware, e.seed, e.data_mode, logger, shelf)
+            fit(
+                self.probe,
+                train,
+                dev,
+                e.recipe,
+                hardware,
+                e.seed,
+                e.data_mode,
+                logger,
+                device_cache,
+            )
             seconds = time.perf_counter() - started
         self.scorer.tune(dev)
         return seconds
@@ -148,7 +159,9 @@ class Training:
                 probes[rank] = setup.new_probe()
             settings = e.recipe, setup.hardware, e.seed, e.data_mode
             try:
-                curves = fit_together([*probes.values()], train, dev, *settings, None, shared.shelf)
+                curves = fit_together(
+                    [*probes.values()], train, dev, *settings, None, shared.device_cache
+                )
             except (ProbesError, RuntimeError):  # a rank that diverges or is too large fails alone
                 return None
             seconds = (time.perf_counter() - started) / len(probes)

@@ -20,7 +20,7 @@ from probes.core.hardware import Hardware
 from probes.core.messages import quiet
 from probes.core.threads import adapt_threads
 from probes.data.datamodule import ActivationDataModule, DataMode
-from probes.data.examples import Batch, Examples, Shelf
+from probes.data.examples import Batch, DeviceCache, Examples
 from probes.methods.base import Probe
 from probes.training.muon import Muon
 from probes.training.recipe import Recipe
@@ -100,14 +100,18 @@ def fit(
     seed: int,
     data_mode: DataMode = "auto",
     logger: Logger | None = None,
-    shelf: Shelf | None = None,
+    device_cache: DeviceCache | None = None,
     scaling: Tensor | None = None,
 ) -> None:
-    """Train `probe` in place, and leave it on the CPU. Fits on the same vectors share a `shelf`.
+    """Train `probe` in place, and leave it on the CPU.
+
+    Fits on the same vectors share a `device_cache`.
 
     `scaling`, (width, width), multiplies the vectors in the place of `recipe.scaling`.
     """
-    fit_together([probe], train, dev, recipe, hardware, seed, data_mode, logger, shelf, scaling)
+    fit_together(
+        [probe], train, dev, recipe, hardware, seed, data_mode, logger, device_cache, scaling
+    )
 
 
 def fit_together(
@@ -119,7 +123,7 @@ def fit_together(
     seed: int,
     data_mode: DataMode = "auto",
     logger: Logger | None = None,
-    shelf: Shelf | None = None,
+    device_cache: DeviceCache | None = None,
     scaling: Tensor | None = None,
 ) -> list[Curve]:
     """`fit` each probe in one pass over the batches. Returns their training losses."""
@@ -128,7 +132,7 @@ def fit_together(
     device = hardware.device
     scaled_by = recipe.scaling if scaling is None else scaling
     data = ActivationDataModule(
-        train, dev, recipe.batching, scaled_by, hardware, seed, data_mode, shelf
+        train, dev, recipe.batching, scaled_by, hardware, seed, data_mode, device_cache
     )
     for probe in probes:
         _initialise(probe, recipe, seed)

@@ -99,13 +99,13 @@ def test_a_planted_tree_metric_is_recovered_from_raw_vectors(settings):
 
 @pytest.mark.parametrize("schedule", [{}, {"schedule": "plateau"}])
 def test_a_fit_keeps_no_vectors_for_the_garbage_collector_to_find(schedule):
-    probe, shelf = Distance().build(Blueprint(12, 4, DependencyTarget())), {}
+    probe, device_cache = Distance().build(Blueprint(12, 4, DependencyTarget())), {}
     settings = Recipe(max_steps=3, batch_words=128, **schedule), Hardware.choose("cpu", "fp32")
     gc.disable()
     try:
-        fit(probe, planted(100, 0), planted(20, 1), *settings, seed=0, shelf=shelf)
-        placed = list(map(weakref.ref, shelf.values()))
-        del shelf
+        fit(probe, planted(100, 0), planted(20, 1), *settings, seed=0, device_cache=device_cache)
+        placed = list(map(weakref.ref, device_cache.values()))
+        del device_cache
         assert [each() for each in placed] == [None] * (1 + len(schedule))
     finally:
         gc.enable()
