@@ -1,4 +1,4 @@
-"""What the activation store asks of any source of vectors."""
+"""The base classes of every source of vectors, with pooling and windows for long input."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -26,6 +26,8 @@ Pooling = Literal["mean", "first", "last"]
 
 @dataclass(frozen=True)
 class Shape:
+    """The width of an encoder's vectors, and the number of its last layer."""
+
     width: int
     last_layer: int  # layers run from 0 to this
 
@@ -40,7 +42,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Rounding:
-    """What a reduced precision does to a model's vectors."""
+    """How much a reduced precision changes a model's vectors."""
 
     precision: str
     error: float | None  # relative to fp32, at the worst layer; None if fp32 does not fit in memory
@@ -57,40 +59,47 @@ class Encoder(ABC):
 
     @abstractmethod
     def weights(self) -> dict[str, Any]:
-        """Names the model itself. A saved probe is valid only while this stays the same."""
+        """Identify the model, as JSON. A saved probe is valid only while this stays the same."""
 
     def holds(self, weights: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
-        """Whether it is the model that a probe knows by other `weights`, and by these settings."""
+        """Whether this is the model that a probe was trained on, although `weights()` differs.
+
+        `weights` and `settings` are those that were saved with the probe.
+        """
         return False
 
     def settings(self) -> dict[str, Any]:
-        """All else, apart from the input, that changes the vectors."""
+        """Everything that changes the vectors, apart from the weights and the input."""
         return {}
 
     def fingerprint(self, split: Split) -> str:
-        """Names the exact input, and refuses input that this encoder cannot read."""
+        """A digest of the exact input. Raises if this encoder cannot read the split."""
         return split.text_digest
 
     @abstractmethod
-    def shape(self) -> Shape: ...
+    def shape(self) -> Shape:
+        """The width of the vectors, and the number of the last layer."""
 
     def check(self, layers: Sequence[int]) -> None:  # noqa: B027
-        """Refuse any of these layers, all within `shape`, that cannot be read."""
+        """Raise if any of these layers cannot be read. All of them lie within `shape`."""
 
     @abstractmethod
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
-        """Every sentence once, in any order. Whatever is substituted is added to `counts`."""
+        """Yield the vectors of every sentence once, in any order.
+
+        Anything that had to be substituted, such as an unknown token, is added to `counts`.
+        """
 
     def count(self, split: Split) -> Counter[str]:
         """What `encode` would add to its counts, found without running the model."""
         return Counter()
 
     def parameters(self) -> int | None:
-        """The size of the whole model, if it is known."""
+        """The number of parameters in the whole model, if it is known."""
         return None
 
     def rounding(self, layers: Sequence[int]) -> Rounding | None:
-        """None unless a reduced precision could change these layers."""
+        """The error that a reduced precision causes at these layers, or None if it causes none."""
         return None
 
     def notes(self) -> list[str]:
@@ -110,6 +119,8 @@ class Encoder(ABC):
 
 
 class Model(Part):
+    """The settings of the `model` group, from which an `Encoder` is made."""
+
     group = "model"
     reads_text: ClassVar[bool] = True  # whether it can encode sentences that are in no corpus
 
@@ -119,26 +130,31 @@ class Model(Part):
 
     @property
     def loaded(self) -> "Loaded | None":
-        """The caller's own model, if these settings stand for one in memory."""
+        """The caller's model in memory, if these settings describe one."""
         return self._loaded
 
     def using(self, loaded: "Loaded") -> "Model":
-        raise ProbesError(f"model={self.label} is no transformers model, so none can stand for it.")
+        """A copy of these settings that reads a model which is already in memory."""
+        raise ProbesError(
+            f"model={self.label} is not a transformers model, so a loaded model cannot replace it. "
+            "Leave the loaded model out."
+        )
 
     @abstractmethod
-    def encoder(self, workspace: Workspace, hardware: Hardware) -> Encoder: ...
+    def encoder(self, workspace: Workspace, hardware: Hardware) -> Encoder:
+        """Make the encoder, without loading any weights."""
 
     def hears(self, workspace: Workspace) -> bool:
         """Whether it reads audio, and so can give vectors for phones."""
         return False
 
     def pinned(self, weights: dict[str, Any]) -> "Model":
-        """These settings, made to find the `Encoder.weights` that a probe was trained on."""
+        """A copy of these settings that finds the `Encoder.weights` a probe was trained on."""
         return self
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy to a GPU from ordinary memory would wait for all the work before it."""
+    """Copy a tensor to a device. A GPU gets it through pinned memory, so the CPU need not wait."""
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
@@ -147,14 +163,19 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 def pooler(
     starts: Tensor, ends: Tensor, pooling: str, device: torch.device
 ) -> Callable[[Tensor], Tensor]:
-    """`pool` for many layers. The rows are worked out on the host, and sent once."""
+    """Make a function that does `pool` for these spans, to use on many layers.
+
+    The row indices are worked out on the CPU, and sent to the device once.
+    """
     if pooling != "mean":
         chosen = upload(starts if pooling == "first" else ends - 1, device)
         return lambda states: states[chosen.to(states.device)].float()
     sizes = (ends - starts).numpy()
-    firsts = sizes.cumsum() - sizes
-    places = (starts.numpy() - firsts).repeat(sizes) + np.arange(sizes.sum())
-    rows, offsets = (upload(torch.from_numpy(each), device) for each in (places, firsts))
+    # List the rows of all the spans end to end, with the offset at which each span begins.
+    span_offsets = sizes.cumsum() - sizes
+    span_rows = (starts.numpy() - span_offsets).repeat(sizes) + np.arange(sizes.sum())
+    rows = upload(torch.from_numpy(span_rows), device)
+    offsets = upload(torch.from_numpy(span_offsets), device)
     return lambda states: embedding_bag(
         rows.to(states.device), states.float(), offsets.to(states.device), mode="mean"
     )
@@ -176,7 +197,10 @@ class Window:
 
 
 def windows(length: int, size: int) -> Iterator[Window]:
-    """Half-overlapping windows. Each position is kept from the one in which it is most central."""
+    """Cover `length` positions with half-overlapping windows of `size`.
+
+    Each position is kept from the window in which it is most central.
+    """
     starts = [*range(0, length - size, max(1, size // 2)), max(0, length - size)]
     kept = 0
     for start, following in zip(starts, [*starts[1:], None], strict=True):

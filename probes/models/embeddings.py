@@ -28,27 +28,34 @@ class WordEmbeddings(Encoder):
                 f"This control needs word embeddings, which {model.name} does not have. Use a "
                 "Hugging Face text model, or layer=0, or for speech control=log_mel."
             )
-        self.model, self.name = model, model.name
+        self.model = model
+        self.name = model.name
 
     def mix(self, words: Tensor) -> Tensor:
-        """What is made of each sentence's embeddings, (batch, n, width) -> the same."""
+        """Combine a sentence's word embeddings, (batch, n, width) -> the same. Here, a no-op."""
         return words
 
     def weights(self) -> dict[str, Any]:
+        """The identity of the model whose embeddings are read."""
         return self.model.weights()
 
     def settings(self) -> dict[str, Any]:
+        """The model's settings, and the name of this control."""
         return self.model.settings() | {"control": "embeddings"}
 
     def fingerprint(self, split: Split) -> str:
+        """The model's own digest of the input."""
         return self.model.fingerprint(split)
 
     def shape(self) -> Shape:
+        """One layer, as wide as the embeddings."""
         # Some models embed words in fewer dimensions than their layers have.
         key = ["embedding width", self.weights()]
-        return Shape(self.model.workspace.remember(key, lambda: self._embed([0]).shape[1]), 0)
+        width = self.model.workspace.remember(key, lambda: self._embed([0]).shape[1])
+        return Shape(width, last_layer=0)
 
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
+        """Embed, pool and mix the sentences, in batches of one length."""
         alignments = self.model.aligner.align(split.sentences, counts)
         by_length = defaultdict(list)
         for index, sentence in enumerate(split.sentences):
@@ -56,19 +63,22 @@ class WordEmbeddings(Encoder):
         for length, members in by_length.items():
             size = max(1, _BATCH_WORDS // length)
             for start in range(0, len(members), size):
-                some = members[start : start + size]
-                # One lookup for the batch, since each waits for the device.
-                own = [alignments[index] for index in some]
-                tokens = self._embed([token for each in own for token in each.ids])
-                words = list(map(self._pooled, own, tokens.split([len(each.ids) for each in own])))
-                yield Chunk(some, {0: self.mix(torch.stack(words)).flatten(0, 1)})
+                indices = members[start : start + size]
+                batch = [alignments[index] for index in indices]
+                # Look up the whole batch at once, because every lookup waits for the device.
+                tokens = self._embed([token for alignment in batch for token in alignment.ids])
+                by_sentence = tokens.split([len(alignment.ids) for alignment in batch])
+                words = torch.stack(list(map(self._pooled, batch, by_sentence)))
+                yield Chunk(indices, {0: self.mix(words).flatten(0, 1)})
 
     def count(self, split: Split) -> Counter[str]:
+        """What aligning the words to tokens had to substitute."""
         counts: Counter[str] = Counter()
         self.model.aligner.align(split.sentences, counts)
         return counts
 
     def release(self) -> None:
+        """Free the loaded model."""
         self.model.release()
 
     def _pooled(self, alignment: Alignment, tokens: Tensor) -> Tensor:
@@ -85,12 +95,14 @@ class WordEmbeddings(Encoder):
 
 
 class DecayedEmbeddings(WordEmbeddings):
-    """h_i = sum_j 2^-|i - j| e_j / sum_j 2^-|i - j|."""
+    """Embeddings averaged over nearby words: h_i = sum_j 2^-|i - j| e_j / sum_j 2^-|i - j|."""
 
     def settings(self) -> dict[str, Any]:
+        """The model's settings, and the name of this control."""
         return super().settings() | {"control": "decay"}
 
     def mix(self, words: Tensor) -> Tensor:
+        """Take the weighted mean around each word, (batch, n, width) -> the same."""
         positions = torch.arange(words.shape[1])
         weights = torch.exp2(-(positions[:, None] - positions).abs().float())
         return weights / weights.sum(1, keepdim=True) @ words
@@ -105,10 +117,12 @@ class ProjectedEmbeddings(WordEmbeddings):
         self._lstm: nn.LSTM | None = None
 
     def settings(self) -> dict[str, Any]:
+        """The model's settings, the name of this control, and the BiLSTM's seed."""
         return super().settings() | {"control": "projection", "seed": self.seed}
 
     @torch.no_grad()
     def mix(self, words: Tensor) -> Tensor:
+        """Run the BiLSTM, which is made on first use, (batch, n, width) -> the same."""
         width = words.shape[-1]
         if self._lstm is None:
             with seeded(self.seed):

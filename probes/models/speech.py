@@ -1,4 +1,4 @@
-"""Speech models: wav2vec 2.0 and its kin, which read the waveform, and Whisper's encoder."""
+"""Speech models: the wav2vec 2.0 family, which reads the waveform, and Whisper's encoder."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -28,14 +28,18 @@ _PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 class SpeechModel(PretrainedModel):
+    """The settings of a pretrained speech model."""
+
     reads_text = False
 
     window: Positive | None = None  # frames read at once
 
     def hears(self, workspace: Workspace) -> bool:
+        """Always true: a speech model reads audio."""
         return True
 
     def encoder(self, workspace: Workspace, hardware: Hardware) -> "SpeechEncoder":
+        """Make the encoder, and refuse a checkpoint that is not a known kind of speech model."""
         encoder = SpeechEncoder(self, workspace, hardware, self.window)
         if not is_speech_model(encoder.checkpoint):
             raise ProbesError(
@@ -46,7 +50,10 @@ class SpeechModel(PretrainedModel):
 
 
 class SpeechEncoder(PretrainedEncoder):
-    """Each clip is run alone: these models' group norm would take in a batch's padding."""
+    """Runs a speech model, and pools its frames over each word or phone.
+
+    Clips are run one at a time, because these models' group norm would include a batch's padding.
+    """
 
     def __init__(
         self, model: PretrainedModel, workspace: Workspace, hardware: Hardware, window: int | None
@@ -61,13 +68,16 @@ class SpeechEncoder(PretrainedEncoder):
             )
 
     def settings(self) -> dict[str, Any]:
+        """The settings of any pretrained model, and the window's length in frames."""
         return super().settings() | {"window": self.window}
 
     def fingerprint(self, split: Split) -> str:
+        """A digest of the audio and the units' times."""
         return recordings_digest(self._recordings(split), self.workspace)
 
     @cached_property
     def extractor(self) -> Any:
+        """The checkpoint's feature extractor, or its family's default if a folder has none."""
         from transformers import (
             AutoFeatureExtractor,
             Wav2Vec2FeatureExtractor,
@@ -84,16 +94,21 @@ class SpeechEncoder(PretrainedEncoder):
 
     @cached_property
     def framing(self) -> Framing:
-        config, rate = read_config(self.checkpoint), self.extractor.sampling_rate
+        """Which samples each of the model's frames is computed from."""
+        config = read_config(self.checkpoint)
+        rate = self.extractor.sampling_rate
         if self.is_whisper:  # every step is padded, so frame i is centred on sample i * hop
             return Framing(rate, 2 * self.extractor.hop_length, 1)
         return Framing.of_convolutions(rate, config.conv_kernel, config.conv_stride)
 
     def sample(self) -> dict[str, Tensor]:
+        """The model's inputs for a short clip of real speech, for trial runs."""
         rate = self.framing.rate
-        return self._inputs(torch.from_numpy(read_samples(_SAMPLE, 0, int(1.8 * rate), rate)))
+        samples = read_samples(_SAMPLE, 0, int(1.8 * rate), rate)
+        return self._inputs(torch.from_numpy(samples))
 
     def _inputs(self, samples: Tensor) -> dict[str, Tensor]:
+        """The model's inputs for one clip, as a batch of one."""
         if self.is_whisper:  # it was trained on clips padded with silence to one length
             sizes = {
                 "sampling_rate": self.framing.rate,
@@ -105,6 +120,8 @@ class SpeechEncoder(PretrainedEncoder):
         return {"input_values": (normalised(samples) if normalise else samples)[None]}
 
     def encode(self, split: Split, layers: Sequence[int], counts: Counter[str]) -> Iterator[Chunk]:
+        """Yield the pooled states, one recording at a time."""
+
         def listen(samples: Tensor) -> dict[int, Tensor]:
             end = self.framing.frames_in(len(samples)) if self.is_whisper else None
             found = self.states(self._inputs(samples), layers)
@@ -117,6 +134,7 @@ class SpeechEncoder(PretrainedEncoder):
             yield Chunk([index], vectors)
 
     def count(self, split: Split) -> Counter[str]:
+        """Count units without frames and windowed recordings, without running the model."""
         counts: Counter[str] = Counter()
         for recording in self._recordings(split):
             unit_vectors(recording, self.framing, lambda _: {}, self.window, self.pooling, counts)
@@ -127,5 +145,6 @@ class SpeechEncoder(PretrainedEncoder):
 
 
 def is_speech_model(checkpoint: Checkpoint) -> bool:
+    """Whether the checkpoint is Whisper, or has wav2vec 2.0's convolutions over the waveform."""
     config = checkpoint.raw_config()
     return config.get("model_type") == "whisper" or {"conv_stride", "conv_kernel"} <= config.keys()
