@@ -1,4 +1,4 @@
-"""An experiment made ready: its corpus read, its model found and its vectors at hand."""
+"""`Setup`: an experiment's corpus, model and vectors, each prepared when it is first needed."""
 
 import contextlib
 import logging
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# The relative error from which a reduced precision no longer gives the model's own vectors.
+# A reduced precision is rejected if it changes the vectors by this much, relative to fp32.
 ROUNDING_LIMIT = 0.03
 
 _SUBSTITUTIONS = {
@@ -52,13 +52,14 @@ _SUBSTITUTIONS = {
 
 
 class Memo:
-    """Corpora and gold matrices that the fits of one sweep share. It keeps the latest few."""
+    """A small least-recently-used cache for the corpora and gold arrays that fits share."""
 
     def __init__(self, size: int = 16) -> None:
         self.size = size
         self._kept: dict[str, Any] = {}
 
     def get(self, key: Any, compute: Callable[[], T]) -> T:
+        """The value cached under the JSON `key`, computed if it is not there."""
         name = digest(key)
         value: T = self._kept.pop(name) if name in self._kept else compute()
         self._kept[name] = value
@@ -68,18 +69,28 @@ class Memo:
 
 
 class Setup:
-    """Each part is made on first use, so that a cheap mistake is found before any long work."""
+    """Prepares an experiment's encoder, corpus, vectors and probe.
+
+    Each is made on first use, so that a cheap mistake is found before any long work. `counts` and
+    `notes` collect what was substituted on the way.
+    """
 
     def __init__(self, experiment: Experiment, training: bool, memo: Memo | None = None) -> None:
-        self.experiment, self.training, self.memo = experiment, training, memo or Memo()
+        self.experiment = experiment
+        self.training = training
+        self.memo = memo or Memo()
         self.workspace = Workspace.at(experiment.data_dir, experiment.cache_dir)
+        # The hardware before its precision has been checked on the model; see `hardware`.
         self._offered = Hardware.choose(experiment.device, experiment.precision)
-        if loaded := experiment.model.loaded:
-            if experiment.precision not in ("auto", own := loaded.hardware.precision):
+        loaded = experiment.model.loaded
+        if loaded:
+            precision = loaded.hardware.precision
+            if experiment.precision not in ("auto", precision):
                 raise ProbesError(
-                    f"A loaded model is read in its own type, {own}. Convert it, or drop precision."
+                    f"A loaded model is read in its own type, {precision}. "
+                    "Convert it, or drop precision."
                 )
-            self._offered = replace(self._offered, precision=own)
+            self._offered = replace(self._offered, precision=precision)
         # Extracted in the same pass, for a sweep's other fits.
         self.other_layers: Sequence[int] = ()
         self.counts: dict[str, int] = {}
@@ -102,34 +113,45 @@ class Setup:
         return ActivationStore(self.workspace.cache_dir, temporary)
 
     def _encoder_on(self, hardware: Hardware) -> Encoder:
+        """The model's encoder on this hardware, as the control changes or replaces it."""
         experiment = self.experiment
-        if own := experiment.control.own_encoder():
-            return own
-        plain = experiment.model.encoder(self.workspace, hardware)
-        return experiment.control.encoder(plain, experiment.seed)
+        model_free = experiment.control.own_encoder()
+        if model_free:
+            return model_free
+        encoder = experiment.model.encoder(self.workspace, hardware)
+        return experiment.control.encoder(encoder, experiment.seed)
 
     @cached_property
     def unchecked(self) -> Encoder:
-        """For all that does not depend on the precision."""
+        """The encoder before its precision is checked. Use it where precision does not matter."""
         return self._encoder_on(self._offered)
 
     @cached_property
     def hardware(self) -> Hardware:
-        """With `precision=auto`, bf16 is kept only if it is faithful at this run's own layers."""
-        offered, model = self._offered, self.experiment.model
+        """The device and the precision of the run.
+
+        With `precision=auto` the model is tried in bf16, which is kept only if the run's layers
+        stay within `ROUNDING_LIMIT` of fp32.
+        """
+        offered = self._offered
         if self.experiment.precision != "auto" or offered.precision == "fp32" or not self.layers:
             return offered
-        if (rounding := self.unchecked.rounding(self.layers)) is None:
+        rounding = self.unchecked.rounding(self.layers)
+        if rounding is None:
             return offered
-        if rounding.error is None:
+        if rounding.error is None:  # fp32 does not fit in memory, so nothing could be compared
             precision = rounding.saved_as
+        elif rounding.error < ROUNDING_LIMIT:
+            precision = offered.precision
         else:
-            precision = offered.precision if rounding.error < ROUNDING_LIMIT else "fp32"
-        forced = precision == "fp32" and getattr(model, "always_16_bit", False)
-        return offered if forced else replace(offered, precision=precision)
+            precision = "fp32"
+        if precision == "fp32" and getattr(self.experiment.model, "always_16_bit", False):
+            return offered
+        return replace(offered, precision=precision)
 
     @cached_property
     def encoder(self) -> Encoder:
+        """The encoder in the run's precision."""
         same = self.hardware == self._offered
         return self.unchecked if same else self._encoder_on(self.hardware)
 
@@ -137,33 +159,38 @@ class Setup:
         """False if, in `precision`, this run's layers are known to be too far from fp32's."""
         if not self.layers:
             return True
-        found = self._encoder_on(replace(self._offered, precision=precision)).rounding(self.layers)
-        return found is None or found.error is None or found.error < ROUNDING_LIMIT
+        encoder = self._encoder_on(replace(self._offered, precision=precision))
+        rounding = encoder.rounding(self.layers)
+        return rounding is None or rounding.error is None or rounding.error < ROUNDING_LIMIT
 
     @cached_property
     def model_notes(self) -> list[str]:
-        notes, found = self.encoder.notes(), self.unchecked.rounding(self.layers)
-        if 0 in self.layers and (site := getattr(self.encoder, "site", "block")) != "block":
+        """Notes on the model's vectors, including any doubt about their precision."""
+        notes = self.encoder.notes()
+        rounding = self.unchecked.rounding(self.layers)
+        site = getattr(self.encoder, "site", "block")
+        if 0 in self.layers and site != "block":
             notes.append(f"Layer 0 has no model.site={site}: it is the first block's input.")
-        if found is None:
+        if rounding is None:
             return notes
-        if found.error is None:
+        if rounding.error is None:
             notes.append(
-                f"{found.precision} is unchecked for this model, which does not fit in memory in "
-                f"fp32. Its own type is {found.saved_as}, and this run is in "
+                f"{rounding.precision} is unchecked for this model, which does not fit in memory "
+                f"in fp32. Its own type is {rounding.saved_as}, and this run is in "
                 f"{self.hardware.precision}."
             )
-        elif found.error >= ROUNDING_LIMIT and self.encoder is self.unchecked:
+        elif rounding.error >= ROUNDING_LIMIT and self.encoder is self.unchecked:
             forced = getattr(self.experiment.model, "always_16_bit", False)
             notes.append(
-                f"In {found.precision} these vectors differ from the model's own, in fp32, by "
-                f"{found.error:.0%}, so the scores may not be the model's. Train with "
+                f"In {rounding.precision} these vectors differ from the model's own, in fp32, by "
+                f"{rounding.error:.0%}, so the scores may not be the model's. Train with "
                 f"precision=fp32{' model.always_16_bit=false' if forced else ''}."
             )
         return notes
 
     @cached_property
     def layer(self) -> int:
+        """The `layer` setting, or else the model's default layer, or else its middle one."""
         experiment = self.experiment
         if not experiment.control.uses_layer:
             return 0
@@ -189,33 +216,39 @@ class Setup:
 
     @cached_property
     def source(self) -> Corpus:
-        """The target's units, before any control changes them."""
-        e, workspace = self.experiment, self.workspace
-        has_train = getattr(e.dataset, "train", True) is not None
-        training = self.training or (e.target.splits_itself and has_train)
-        request = Request(workspace, e.target.kind, training)
-        hears = e.control.reads_model and not e.control.own_encoder() and e.model.hears(workspace)
-        key = [e.dataset.model_dump(), e.target.model_dump(), hears, str(request)]
-        selected = self.memo.get(
-            key, lambda: e.target.select(e.dataset.load(request), e.model, workspace)
-        )
-        return e.probe.select(selected)
+        """The corpus as the target and the probe select it, before any control changes it."""
+        experiment = self.experiment
+        dataset, target, control = experiment.dataset, experiment.target, experiment.control
+        has_train = getattr(dataset, "train", True) is not None
+        training = self.training or (target.splits_itself and has_train)
+        request = Request(self.workspace, target.kind, training)
+        uses_model = control.reads_model and not control.own_encoder()
+        reads_audio = uses_model and experiment.model.hears(self.workspace)
+
+        def load() -> Corpus:
+            return target.select(dataset.load(request), experiment.model, self.workspace)
+
+        key = [dataset.model_dump(), target.model_dump(), reads_audio, str(request)]
+        return experiment.probe.select(self.memo.get(key, load))
 
     @cached_property
     def corpus(self) -> Corpus:
+        """The corpus that is trained and scored on, after the control has changed it."""
         return self.experiment.control.corpus(self.source, self.experiment.seed)
 
     def new_probe(self) -> Probe:
         """An untrained probe with the labels of the training split."""
-        e = self.experiment
+        experiment = self.experiment
         width = len(self.layers) * self.unchecked.shape().width if self.layers else 0
-        labels = e.probe.labels(self.corpus.splits["train"].sentences)
-        if e.probe.has_rank and self.layers:
-            _check_rank(e.rank, width, e.recipe.batch_words)
-        with seeded(e.seed):
-            return e.control.probe(e.probe, Blueprint(width, e.rank, e.target, labels, self.layers))
+        labels = experiment.probe.labels(self.corpus.splits["train"].sentences)
+        if experiment.probe.has_rank and self.layers:
+            _check_rank(experiment.rank, width, experiment.recipe.batch_words)
+        with seeded(experiment.seed):
+            blueprint = Blueprint(width, experiment.rank, experiment.target, labels, self.layers)
+            return experiment.control.probe(experiment.probe, blueprint)
 
     def scorer(self, probe: Probe, punctuation: str | None = None) -> Scorer:
+        """The scorer of a probe. By default it uses the corpus's rule for punctuation."""
         return self.experiment.scorer(probe, punctuation or self.corpus.punctuation)
 
     def vectors(self, splits: Sequence[Split]) -> list[Vectors]:
@@ -229,30 +262,43 @@ class Setup:
             counts = entries[self.layers[0]].counts
             self.counts |= {f"{split.name}/{name}": count for name, count in counts.items()}
             self.notes += _substitutions(split.name, counts)
-        rest = iter(found)
-        grouped = [list(islice(rest, len(self.stored(split)))) for split in splits]
-        return [
-            Vectors([self.store.joined([each[k] for each in own]) for k in self.layers])
-            for own in grouped
-        ]
+        # Join the parts of each split again.
+        remaining = iter(found)
+        vectors = []
+        for split in splits:
+            split_parts = list(islice(remaining, len(self.stored(split))))
+            by_layer = [[part[layer] for part in split_parts] for layer in self.layers]
+            vectors.append(Vectors(list(map(self.store.joined, by_layer))))
+        return vectors
 
     def stored(self, split: Split) -> list[Split]:
-        """Each treebank is stored alone, so that any choice of them needs no new extraction."""
+        """The parts in which a split is stored.
+
+        Each treebank is stored alone, so that any choice of them needs no new extraction.
+        """
         return split.parts if split.parts and self.experiment.model.reads_text else [split]
 
     def _wholes(self) -> list[Split]:
-        """The dataset's splits without its limit, and without its filters too."""
-        e, found = self.experiment, list[Split]()
+        """The dataset's splits without its limit, and then without its filters too.
+
+        If the store has one of these, it can serve the smaller split from it.
+        """
+        found: list[Split] = []
         for undone in ({"limit": None}, {"limit": None, "min_words": 1, "drop_addresses": False}):
-            whole = e.model_copy(update={"dataset": e.dataset.model_copy(update=undone)})
+            dataset = self.experiment.dataset.model_copy(update=undone)
+            whole = self.experiment.model_copy(update={"dataset": dataset})
             with contextlib.suppress(ProbesError):  # the sentences at hand may come from elsewhere
                 splits = Setup(whole, self.training, self.memo).source.splits.values()
                 found += [part for split in splits for part in self.stored(split)]
         return found
 
     def encode(self, sentences: Sequence[Sentence]) -> list[np.ndarray]:
-        """Each sentence's vectors straight from the model, which stays loaded. None is stored."""
-        found, counts = [np.zeros((len(each), 0), "f4") for each in sentences], Counter[str]()
+        """Run the model, and return each sentence's vectors, (words, width).
+
+        Nothing is stored, and the model stays loaded.
+        """
+        found = [np.zeros((len(sentence), 0), "f4") for sentence in sentences]
+        counts = Counter[str]()
         if not (self.layers and sentences):
             return found
         for chunk in self.encoder.encode(Split("text", sentences), self.layers, counts):
@@ -266,16 +312,20 @@ class Setup:
         return found
 
     def examples(self, splits: Sequence[Split], labels: Labels) -> list[Examples]:
-        """Any annotated splits, joined with their vectors."""
-        target, method = self.experiment.target, self.experiment.probe
+        """Pair each split's gold arrays with its vectors."""
+        target = self.experiment.target
+        method = self.experiment.probe
 
         def gold(split: Split) -> Any:
+            # The target's arrays are cached apart, so that different probes share them.
             key = [split.digest, target.model_dump()]
             shared = self.memo.get(key, lambda: [target.gold(s) for s in split.sentences])
             pairs = zip(shared, split.sentences, strict=True)
             return self.memo.get(
                 [key, method.model_dump(), labels],
-                lambda: [each | method.gold(sentence, target, labels) for each, sentence in pairs],
+                lambda: [
+                    arrays | method.gold(sentence, target, labels) for arrays, sentence in pairs
+                ],
             )
 
         return [
@@ -284,17 +334,21 @@ class Setup:
         ]
 
     def resolved(self, scorer: Scorer, with_precision: bool = True) -> Experiment:
-        """The settings with every automatic choice filled in. Precision's may run the model."""
-        punctuation = {"punctuation": self.corpus.punctuation}
-        own = self.layers[getattr(self.experiment.probe, "given", None) is not None :]
-        return self.experiment.model_copy(
+        """The settings with every automatic choice filled in.
+
+        Choosing the precision may run the model, which `with_precision=False` avoids.
+        """
+        experiment = self.experiment
+        dataset = experiment.dataset.model_copy(update={"punctuation": self.corpus.punctuation})
+        # A probe may choose its own layers. With `probe.given`, the first is only its baseline.
+        has_baseline = getattr(experiment.probe, "given", None) is not None
+        probed_layers = self.layers[1:] if has_baseline else self.layers
+        return experiment.model_copy(
             update={
-                "dataset": self.experiment.dataset.model_copy(update=punctuation),
-                "layer": max(own, default=self.layer),  # a probe may choose its own
+                "dataset": dataset,
+                "layer": max(probed_layers, default=self.layer),
                 "decoder": scorer.decoder,
-                "precision": self.hardware.precision
-                if with_precision
-                else self.experiment.precision,
+                "precision": self.hardware.precision if with_precision else experiment.precision,
                 "device": str(self._offered.device),
                 "data_dir": str(self.workspace.data_dir),
                 "cache_dir": str(self.workspace.cache_dir),
@@ -302,6 +356,7 @@ class Setup:
         )
 
     def weights(self) -> dict[str, Any]:
+        """The identity of the model, which is empty if the run reads none."""
         return self.unchecked.weights() if self.layers else {}
 
 
@@ -317,5 +372,10 @@ def _check_rank(rank: int, width: int, batch_words: int) -> None:
 
 
 def _substitutions(place: str, counts: Mapping[str, int]) -> list[str]:
-    meanings = ((_SUBSTITUTIONS.get(key, key.replace("_", " ")), n) for key, n in counts.items())
-    return [f"In {place}, {meaning}: {count:,}." for meaning, count in meanings if count]
+    """A note for each kind of input that the encoder had to substitute."""
+    notes = []
+    for key, count in counts.items():
+        if count:
+            meaning = _SUBSTITUTIONS.get(key, key.replace("_", " "))
+            notes.append(f"In {place}, {meaning}: {count:,}.")
+    return notes

@@ -1,4 +1,4 @@
-"""From overrides to plain settings, by Hydra, with its errors put in a user's terms."""
+"""Compose overrides into plain settings with Hydra, and reword its errors for users."""
 
 import json
 import os
@@ -25,7 +25,7 @@ from probes.pipeline.hydra_internals import set_aside
 
 CONFIG_MODULE = "probes.conf"
 
-# A part's own class knows its keys, of which its YAML may list only some.
+# A YAML in these groups may list only some of its class's keys, so Hydra must accept any key.
 _GROUPS = ("model", "dataset", "target", "probe", "control", "recipe", "analysis")
 _PART_KEY = re.compile(rf"\+?({'|'.join(_GROUPS)})\.")
 # Settings whose value is a path or a name, even if it looks like a number.
@@ -36,7 +36,7 @@ _TEXT_KEY = re.compile(
 
 
 def plain_config(config: DictConfig, overrides: Sequence[str]) -> dict[str, Any]:
-    """The resolved config as plain values."""
+    """Resolve a config to plain values, and adjust the defaults that depend on `overrides`."""
     with explained():
         plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     changed = {override.lstrip("+").partition("=")[0] for override in overrides}
@@ -45,13 +45,13 @@ def plain_config(config: DictConfig, overrides: Sequence[str]) -> dict[str, Any]
     if not changed & {"probe", "probe.depth"}:
         _suit_default_probe(plain)
     plain.pop("sweep", None)
-    if plain.get("other_weights") is False:  # a sweep names its folders after what is left here
+    if plain.get("other_weights") is False:  # it would change the names of a sweep's folders
         del plain["other_weights"]
     return dict(plain)
 
 
 def _suit_default_probe(plain: dict[str, Any]) -> None:
-    """With no probe named, a target that has no depths gets the distance half of `structural`."""
+    """Drop the default probe's depth part if the target has no depths."""
     from probes.data.targets.base import Target
 
     structural = plain.get("probe", {}).get("label") == "structural"
@@ -60,12 +60,12 @@ def _suit_default_probe(plain: dict[str, Any]) -> None:
 
 
 def literal(text: str) -> str:
-    """A value that Hydra reads as exactly this text."""
+    """Quote and escape text, so that Hydra reads it exactly as it is."""
     return QuotedString(escaped(text), Quote.single).with_quotes()
 
 
 def as_override(key: str, value: Any, sweeping: bool = False) -> str:
-    """A Python value as it would be typed. In a sweep, a list is the values to take in turn."""
+    """Write a Python value as a command-line override. In a sweep, a list is swept."""
 
     def typed(item: Any) -> str:
         item = item.tolist() if hasattr(item, "tolist") else item
@@ -89,12 +89,12 @@ def as_override(key: str, value: Any, sweeping: bool = False) -> str:
 
 
 def escaped(text: str) -> str:
-    """Text in which OmegaConf finds no interpolation."""
+    """Escape `${`, so that OmegaConf finds no interpolation in the text."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def quoted(argument: str) -> str:
-    """An override whose paths and names reach the program as they were typed.
+    """Quote an override where needed, so that paths and names arrive as they were typed.
 
     Hydra's grammar refuses brackets, accents and `=`, reads 2024_01 and 2.10 as numbers, and
     interpolates ${...} even in the name of a file.
@@ -107,25 +107,28 @@ def quoted(argument: str) -> str:
     except HydraException:
         return f"{key}={literal(value)}"
     if key in (*_GROUPS, "experiment", "launcher") and type(parsed.value()) in (int, float, bool):
-        return f"{key}={literal(value)}"
+        return f"{key}={literal(value)}"  # the name of a YAML that looks like a number
     if parsed.is_sweep_override():
-        if os.path.exists(os.path.expanduser(value)):
+        if os.path.exists(os.path.expanduser(value)):  # a path with a comma in it
             return f"{key}={literal(value)}"
-        if re.search(r"""[(\[{'"\\]""", value):
+        if re.search(r"""[(\[{'"\\]""", value):  # Hydra's own syntax, such as range(3)
             return argument
-        values = (quoted(f"{key}={each.strip()}").partition("=")[2] for each in value.split(","))
+        choices = [quoted(f"{key}={choice.strip()}") for choice in value.split(",")]
+        values = [choice.partition("=")[2] for choice in choices]
         return f"{key}={','.join(values)}"
     read = parsed.value()
     if isinstance(read, str):
-        named = re.match(r".*\$\{[^/]*", read)
-        is_file = named and os.path.exists(os.path.expanduser(named[0]))
+        # `${` starts an interpolation, unless a file or a folder has that name.
+        up_to_interpolation = re.match(r".*\$\{[^/]*", read)
+        is_file = up_to_interpolation and os.path.exists(os.path.expanduser(up_to_interpolation[0]))
         return f"{key}={literal(read)}" if is_file else argument
-    intact = read is None or (type(read) in (int, float) and str(read) == value)
-    return f"{key}={literal(value)}" if _TEXT_KEY.search(key) and not intact else argument
+    round_trips = read is None or (type(read) in (int, float) and str(read) == value)
+    return f"{key}={literal(value)}" if _TEXT_KEY.search(key) and not round_trips else argument
 
 
 @contextmanager
 def explained() -> Iterator[None]:
+    """Turn the errors of Hydra, OmegaConf and YAML into ProbesErrors that say what to do."""
     try:
         yield
     except MissingConfigException as error:
@@ -148,15 +151,19 @@ def explained() -> Iterator[None]:
 
 
 def _describe(error: Exception) -> str:
+    """Reword an error of Hydra or OmegaConf."""
     text = str(error)
-    if missing := re.search(r"Missing mandatory value: (\S+)", text):
+    missing = re.search(r"Missing mandatory value: (\S+)", text)
+    if missing:
         return f"{missing[1]} is not set. Add {missing[1]}=..."
-    if unknown := re.match(r"Could not override '([^']+)'", text):
+    unknown = re.match(r"Could not override '([^']+)'", text)
+    if unknown:
         key = unknown[1]
         if "No match in the defaults list" in text:
             return f"{key} does not apply to this command. `--help` lists what does."
         return f"{key} is not a setting here. {_nearest_key(key, error.__cause__)}"
-    if ambiguous := re.match(r"Ambiguous value for argument '(.*)'", text):
+    ambiguous = re.match(r"Ambiguous value for argument '(.*)'", text)
+    if ambiguous:
         return f"{ambiguous[1]} names several values. Add -m to run them as a sweep."
     if hasattr(error, "override"):
         return f"Could not read {error.override!r} ({first_line(error)}). Write key=value."
@@ -165,6 +172,7 @@ def _describe(error: Exception) -> str:
 
 
 def _nearest_key(key: str, cause: BaseException | None) -> str:
+    """Suggest the setting that was probably meant by an unknown key."""
     node = getattr(cause, "parent_node", None)
     if not isinstance(node, DictConfig):
         return "`--help` lists the settings."
@@ -180,19 +188,26 @@ class Composer:
         self.search = search
 
     def prepared(self, overrides: Sequence[str]) -> list[str]:
-        forced = (f"++{each.lstrip('+')}" if _PART_KEY.match(each) else each for each in overrides)
-        return [*self.search, *map(quoted, forced)]
+        """The overrides as Hydra needs them: quoted, with `++` on a part's keys."""
+        prepared = list(self.search)
+        for override in overrides:
+            if _PART_KEY.match(override):
+                override = f"++{override.lstrip('+')}"
+            prepared.append(quoted(override))
+        return prepared
 
     def plain(self, config_name: str, overrides: Sequence[str]) -> dict[str, Any]:
+        """Compose a config, and resolve it to plain values."""
         with explained():
             return plain_config(hydra.compose(config_name, self.prepared(overrides)), overrides)
 
     def with_hydra(self, overrides: Sequence[str], config_name: str = "config") -> DictConfig:
+        """Compose a config that includes Hydra's own settings, such as the output folder."""
         with explained():
             return hydra.compose(config_name, self.prepared(overrides), return_hydra_config=True)
 
     def model_overrides(self, names: Sequence[Any]) -> dict[str, list[Any]]:
-        """What chooses these models, each the name of a YAML, a hub id or a folder."""
+        """The overrides that select these models, each a YAML's name, a hub id or a folder."""
         known = set(GlobalHydra.instance().config_loader().get_group_options("model"))
         if all(isinstance(name, str) and name in known for name in names):
             return {"model": list(names)}
@@ -207,7 +222,7 @@ class Composer:
 
 @contextmanager
 def composing(config_dir: str | None = None) -> Iterator[Composer]:
-    """A Hydra of our own. One that the caller is running is set aside, and then put back."""
+    """Start Hydra and yield a `Composer`. A Hydra that the caller is running is put back after."""
     search = []
     if config_dir:
         if not absolute(config_dir).is_dir():

@@ -23,7 +23,7 @@ class Tracking(Settings):
     group: str | None = None
 
     def chosen_mode(self) -> str:
-        """Online only for a user who is logged in, so that W&B never prompts."""
+        """The mode to start W&B in: online only if the user is logged in, to avoid a prompt."""
         mode = self.wanted_mode()
         if mode in ("offline", "disabled"):
             return mode
@@ -34,7 +34,7 @@ class Tracking(Settings):
         return "offline"
 
     def wanted_mode(self) -> str:
-        """Our own setting, or else W&B's. One that is not understood uploads nothing."""
+        """The `wandb.mode` setting, or else W&B's own. An unknown mode counts as offline."""
         mode = self.mode if self.mode != "auto" else os.environ.get("WANDB_MODE")
         if not mode:  # `wandb offline` and `wandb disabled` write it to a file
             mode = _wandb_settings().mode.replace("online", "auto")
@@ -84,9 +84,10 @@ def is_logged_in() -> bool:
     if settings.api_key or settings.identity_token_file:
         return True
     chosen = os.environ.get("NETRC")
-    paths = (
-        [Path(chosen).expanduser()] if chosen else [Path.home() / n for n in (".netrc", "_netrc")]
-    )
+    if chosen:
+        paths = [Path(chosen).expanduser()]
+    else:
+        paths = [Path.home() / ".netrc", Path.home() / "_netrc"]
     for path in paths:
         with contextlib.suppress(OSError, netrc.NetrcParseError):
             if urlsplit(settings.base_url).netloc in netrc.netrc(str(path)).hosts:

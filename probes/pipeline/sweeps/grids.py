@@ -81,14 +81,18 @@ def conditions(line: str) -> dict[str, list[Any]]:
 
 
 def _checkpoints(choice: str) -> list[str]:
-    """The overrides that one of model.name stands for."""
-    folder = absolute(str(_parse([choice])[0].value()).replace("\\${", "${"))
+    """Expand `model.name=FOLDER` into an override for each model in the folder."""
+    value = str(_parse([choice])[0].value())
+    folder = absolute(value.replace("\\${", "${"))
     models = checkpoint_folders(folder)
-    return [choice] if models == [folder] else [quoted(f"model.name={each}") for each in models]
+    return [choice] if models == [folder] else [quoted(f"model.name={model}") for model in models]
 
 
 def checkpoint_folders(folder: Path) -> list[Path]:
-    """A folder that is no model but holds models stands for them all, in natural order."""
+    """The models directly inside a folder, with step-9 before step-10.
+
+    A folder that is a model itself, or that holds none, is returned alone.
+    """
 
     def natural(path: Path) -> list[Any]:
         return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]

@@ -89,10 +89,10 @@ class FitJob(Job):
     """Trains and scores one probe."""
 
     experiment: Experiment
-    identity: str
+    identity: str  # a digest of its settings and inputs
     documents: Documents
-    other_layers: tuple[int, ...] = ()
-    other_ranks: tuple[int, ...] = ()
+    other_layers: tuple[int, ...] = ()  # extracted in the same pass, for other jobs
+    other_ranks: tuple[int, ...] = ()  # those of the following jobs, which differ only in rank
 
     @property
     def device(self) -> str:

@@ -88,7 +88,10 @@ class Planned:
 
 
 class Plan:
-    """Every fit is checked as it is added, so that all mistakes show before any long work."""
+    """The fits of a sweep, by folder, and the errors of those that failed, by title.
+
+    Every fit is checked as it is added, so that all mistakes show before any long work.
+    """
 
     def __init__(
         self, folder: Path, name: str, loaded: Loaded | None = None, remote: bool = False

@@ -23,33 +23,42 @@ VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 @dataclass
 class Worker:
+    """The function that a launcher calls. It holds all the jobs, and runs one by its number."""
+
     jobs: list[Job]
     sweep: str
     threads: int | None
-    seats: Path | None = None  # a folder by which one machine's workers share out its GPUs
+    seats: Path | None = None  # lock files by which one machine's workers take a GPU each
     environment: dict[str, str | None] = field(default_factory=dict)  # None unsets
 
     def __call__(self, config: DictConfig) -> str | None:
+        """Run the job whose number is `config.job`."""
         return self.run(self.jobs[config.job])
 
     def run(self, job: Job) -> str | None:
+        """Set up this process and run one job. Returns an error message if the job failed."""
         for name, value in self.environment.items():
             os.environ.pop(name, None)
             if value is not None:
                 os.environ[name] = value
         if self.threads:
             torch.set_num_threads(self.threads)
-        if self.seats and job.device in ANY_GPU and (gpus := torch.cuda.device_count()) > 1:
-            job = job.on(f"cuda:{_seat(self.seats)[0] % gpus}")
+        if self.seats and job.device in ANY_GPU and torch.cuda.device_count() > 1:
+            number, _ = _seat(self.seats)
+            job = job.on(f"cuda:{number % torch.cuda.device_count()}")
         with showing_messages():
-            if problem := job.attempt(self.sweep):
+            problem = job.attempt(self.sweep)
+            if problem:
                 log.warning("%s failed: %s", job.title, problem)
         return problem
 
 
 @lru_cache(maxsize=1)
 def _seat(folder: Path) -> tuple[int, BaseFileLock]:
-    """The lowest number that no other living worker holds, and the lock that keeps it."""
+    """Take the lowest number that no other living worker holds, and return it with its lock.
+
+    The cache keeps the lock alive, so that a process keeps its number from job to job.
+    """
     for number in itertools.count():
         lock = FileLock(folder / str(number))
         with suppress(Timeout):
