@@ -17,14 +17,17 @@ REPEATS = 3
 
 
 def main() -> None:
+    """Time both probes' fits, and print their dev scores and the ratio of their times."""
     spent: dict[str, list[float]] = {name: [] for name in PROBES}
     # In turns and in CPU seconds, so that other work on the machine weighs on both alike.
     for repeat in range(REPEATS):
         for name in PROBES:
             run = training(f"probe={name}", "dataset=ewt", "layer=7", "device=cpu", *sys.argv[1:])
-            e, examples, hardware = run.experiment, run.examples(), run.setup.hardware
+            recipe, seed = run.experiment.recipe, run.experiment.seed
+            examples = run.examples()
+            hardware = run.setup.hardware
             started = time.process_time()
-            fit(run.probe, examples["train"], examples["dev"], e.recipe, hardware, e.seed)
+            fit(run.probe, examples["train"], examples["dev"], recipe, hardware, seed)
             spent[name].append(time.process_time() - started)
             if not repeat:
                 run.scorer.tune(examples["dev"])

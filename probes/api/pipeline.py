@@ -55,13 +55,16 @@ def train(
         >>> run = probes.train(probe="polar", model="bert-base", layer=7, dataset="demo")
         >>> run.metrics["dev/las"]
     """
-    loaded, chosen = as_loaded(model, tokenizer), as_settings(settings, keys)
+    loaded = as_loaded(model, tokenizer)
+    chosen = as_settings(settings, keys)
     with _composed(config_dir, loaded or model, chosen) as (composer, overrides):
-        config, master = composer.plain("config", overrides), composer.with_hydra(overrides)
+        config = composer.plain("config", overrides)
+        master = composer.with_hydra(overrides)
         if master.sweep.grids:
             raise ProbesError("These settings name a grid of fits. Use probes.sweep.")
         folder = absolute(str(master.hydra.run.dir)) if out is None else as_path(out, "out")
-    _warn(Training.of(config, loaded).run(folder).notes)
+    results = Training.of(config, loaded).run(folder)
+    _warn(results.notes)
     return Run(folder, loaded)
 
 
@@ -128,7 +131,8 @@ def sweep(
     """
     from probes.pipeline.sweeps.run import sweep as run_sweep
 
-    loaded, chosen = as_loaded(model, tokenizer), as_settings(settings, keys)
+    loaded = as_loaded(model, tokenizer)
+    chosen = as_settings(settings, keys)
     if out is not None:
         chosen["hydra.sweep.dir"] = as_path(out, "out")
     with _composed(config_dir, loaded or model, chosen, sweeping=True) as (composer, overrides):
@@ -170,13 +174,14 @@ def extract(
     """
     loaded = as_loaded(model, tokenizer)
     items = [
-        each if isinstance(each, Sentence) else as_sentence(each, f"sentences[{index}]")
-        for index, each in enumerate(as_list(sentences, "sentences"))
+        given if isinstance(given, Sentence) else as_sentence(given, f"sentences[{index}]")
+        for index, given in enumerate(as_list(sentences, "sentences"))
     ]
     chosen = {} if loaded else {"precision": "fp32"}
     chosen |= as_settings(settings, {} if layer is None else {"layer": layer})
     with _composed(None, loaded or model, chosen) as (composer, overrides):
-        setup = Setup(Experiment.from_config(composer.plain("config", overrides), loaded), False)
+        experiment = Experiment.from_config(composer.plain("config", overrides), loaded)
+        setup = Setup(experiment, training=False)
     return setup.encode(items)
 
 

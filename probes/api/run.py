@@ -1,4 +1,4 @@
-"""A finished run, as a notebook sees it."""
+"""`Run`: a finished run, opened from Python."""
 
 import base64
 from functools import cached_property
@@ -58,20 +58,25 @@ class Run:
         """A row for each word of a dependency run: `scores/SPLIT-words.csv`."""
         import pandas
 
-        name, splits = f"scores/{split}-words.csv", self._results.data.units
+        name = f"scores/{split}-words.csv"
+        splits = self._results.data.units
         if split not in list(splits):
             raise ProbesError(f"{self.folder} has no {split} split. {suggest(str(split), splits)}")
         if not is_intact(self.folder, self._results, name):
             fix = "`probes.evaluate` writes it for any probe of dependency trees."
             raise file_error(self.folder / name, None, f"is missing or has changed. {fix}")
-        texts, blanks = dict.fromkeys(_TEXT_COLUMNS, str), {"head": "", "found": ""}
+        # Read text as text, so that a word such as "null" or "1" stays as it is.
+        texts = dict.fromkeys(_TEXT_COLUMNS, str)
+        blanks = {"head": "", "found": ""}
         table = pandas.read_csv(
             self.folder / name, dtype=texts, keep_default_na=False, na_values=blanks
         )
         return table.assign(**{key: table[key].str.removeprefix(FORMULA_GUARD) for key in texts})
 
     def _repr_html_(self) -> str:
-        table, parts = run_table(self._results), [f"<p><b>{escape(run_title(self._results))}</b>"]
+        """The table of scores, the notes and the figures, for a notebook."""
+        table = run_table(self._results)
+        parts = [f"<p><b>{escape(run_title(self._results))}</b>"]
         parts.append(f"<table><caption>{escape(table.caption)}</caption>")
         for row in (table.header, *table.rows):
             cells = (escape(f"{cell.text} {cell.detail}") for cell in map(as_cell, row))

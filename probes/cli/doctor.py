@@ -30,16 +30,19 @@ TOLERANCE = 0.1
 
 
 class Finding(NamedTuple):
+    """One line of the doctor's output. `level` is OK, NOTE or PROBLEM."""
+
     level: str
     topic: str
     text: str
 
 
 def doctor(parser: ArgumentParser, arguments: list[str]) -> None:
+    """`probes doctor`: print every finding, and fail if any is a problem."""
     parser.add_argument("--data-dir", help="default: $PROBES_DATA, else the platform's cache")
     parser.add_argument("--cache-dir", help="default: $PROBES_CACHE, else the platform's cache")
     for key in ("data", "cache"):  # as they are written for `probes train`
-        arguments = [a.replace(f"{key}_dir=", f"--{key}-dir=", 1) for a in arguments]
+        arguments = [argument.replace(f"{key}_dir=", f"--{key}-dir=", 1) for argument in arguments]
     options = parser.parse_args(arguments)
     workspace = Workspace.at(options.data_dir, options.cache_dir)
     checks = {
@@ -54,13 +57,15 @@ def doctor(parser: ArgumentParser, arguments: list[str]) -> None:
     for topic, check in checks.items():
         for finding in _guarded(topic, check):
             print(f"{finding.level:<8}{finding.topic:<10}{visible(finding.text)}", flush=True)
-            problems += [finding.topic] * (finding.level == PROBLEM)
+            if finding.level == PROBLEM:
+                problems.append(finding.topic)
     if problems:
         raise ProbesError(f"Fix the problems above: {', '.join(dict.fromkeys(problems))}.")
     print("No problems found.")
 
 
 def _guarded(topic: str, check: Iterator[Finding]) -> Iterator[Finding]:
+    """Yield a check's findings, and report any exception in it as one more problem."""
     try:
         yield from check
     except Exception as error:  # a broken install must not hide the other findings
@@ -69,19 +74,23 @@ def _guarded(topic: str, check: Iterator[Finding]) -> Iterator[Finding]:
 
 
 def _software() -> Iterator[Finding]:
-    found = (f"{name} {version(name)}" for name in ("torch", "transformers", "pytorch-lightning"))
-    own = f"geometric-probes {probes.__version__}, Python {platform.python_version()}"
-    yield Finding(OK, "Software", f"{own}, {', '.join(found)}")
+    libraries = (
+        f"{name} {version(name)}" for name in ("torch", "transformers", "pytorch-lightning")
+    )
+    package = f"geometric-probes {probes.__version__}, Python {platform.python_version()}"
+    yield Finding(OK, "Software", f"{package}, {', '.join(libraries)}")
 
 
 def _devices() -> Iterator[Finding]:
+    """Describe each device, and compare a tiny fit on it with the same fit on the CPU."""
     import torch
 
     from probes.core.hardware import Hardware, present_devices
     from probes.pipeline.trial import trial_fit
 
     expected = trial_fit(Hardware.choose("cpu", "fp32"))
-    for name in (present := present_devices()):
+    present = present_devices()
+    for name in present:
         try:
             best = Hardware.choose(name)
             free = readable_size(best.free_bytes())
@@ -96,8 +105,7 @@ def _devices() -> Iterator[Finding]:
                 if gap <= TOLERANCE and found.uuas > 0.9:
                     yield Finding(OK, "Tiny fit", text)
                 else:
-                    fix = "Install torch again" if name == "cpu" else "Use device=cpu"
-                    fix = fix if precision == "fp32" else "Use precision=fp32"
+                    fix = _fix_for_wrong_fit(name, precision)
                     yield Finding(PROBLEM, "Tiny fit", f"{text} That is wrong. {fix}.")
         except ProbesError as error:
             yield Finding(PROBLEM, "Device", str(error))
@@ -106,14 +114,21 @@ def _devices() -> Iterator[Finding]:
             yield Finding(PROBLEM, "Device", text)
     if present == ["cpu"]:
         hint = "That is slow only for large models."
-        if (mask := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        mask = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if mask is not None:
             hint = f"CUDA_VISIBLE_DEVICES is {mask!r}; if that hides one, unset it."
         elif shutil.which("nvidia-smi") and not torch.version.cuda:
             hint = "There is an NVIDIA driver, but this torch lacks CUDA. Install a CUDA build."
         yield Finding(NOTE, "Device", f"torch sees no GPU. {hint}")
 
 
-def _room(folder: Path) -> int:
+def _fix_for_wrong_fit(device: str, precision: str) -> str:
+    if precision != "fp32":
+        return "Use precision=fp32"
+    return "Install torch again" if device == "cpu" else "Use device=cpu"
+
+
+def _free_space(folder: Path) -> int:
     """The free bytes where `folder` is or would be made. Raises OSError if it is not writable."""
     existing = next(place for place in (folder, *folder.parents) if place.exists())
     tempfile.TemporaryFile(dir=existing).close()
@@ -123,9 +138,10 @@ def _room(folder: Path) -> int:
 def _cache(folder: Path) -> Iterator[Finding]:
     fix = "set PROBES_CACHE or cache_dir to another folder."
     try:
-        free, entries = _room(folder), list_entries(folder)
+        free = _free_space(folder)
+        entries = list_entries(folder)
     except OSError as error:
-        text = f"{folder} cannot be written to ({error.strerror}). Mend that, or {fix}"
+        text = f"{folder} cannot be written to ({error.strerror}). Fix that, or {fix}"
         yield Finding(PROBLEM, "Cache", text)
         return
     used = readable_size(sum(entry.size for entry in entries))
@@ -139,11 +155,12 @@ def _cache(folder: Path) -> Iterator[Finding]:
 
 def _data(folder: Path) -> Iterator[Finding]:
     found = sorted(place.name for place in folder.glob("[!.]*") if place.is_dir())
-    text = (
-        f"{folder} holds {', '.join(found[:12]) or 'no corpus yet'}{', ...' * (len(found) > 12)}."
-    )
+    listed = ", ".join(found[:12]) or "no corpus yet"
+    if len(found) > 12:
+        listed += ", ..."
+    text = f"{folder} holds {listed}."
     try:
-        _room(folder)
+        _free_space(folder)
     except OSError as error:  # a lab's shared, read-only folder is fine
         text += (
             f" Nothing can be downloaded to it ({error.strerror}). If you need that, set "
@@ -164,7 +181,9 @@ def _hub() -> Iterator[Finding]:
     state = f"Models in {constants.HF_HUB_CACHE}: {models}. {login}"
     if constants.HF_HUB_OFFLINE:
         yield Finding(NOTE, "Hub", f"HF_HUB_OFFLINE is set, so nothing is downloaded. {state}")
-    elif cause := _unreachable(constants.ENDPOINT):
+        return
+    cause = _unreachable(constants.ENDPOINT)
+    if cause:
         text = f"{_host(constants.ENDPOINT)} cannot be reached ({cause}), so only downloaded models"
         yield Finding(NOTE, "Hub", f"{text} and folders work. Check HTTPS_PROXY. {state}")
     else:
@@ -172,10 +191,12 @@ def _hub() -> Iterator[Finding]:
 
 
 def _host(url: str) -> str:
-    return urlsplit(url).netloc.rpartition("@")[2]  # this output gets pasted into bug reports
+    """A URL's host without any user and password, since this output is pasted into reports."""
+    return urlsplit(url).netloc.rpartition("@")[2]
 
 
 def _unreachable(url: str) -> str | None:
+    """Why the server cannot be reached, or None if it answers."""
     outcome: list[str | None] = [f"no answer in {HUB_SECONDS} s"]
 
     def ask() -> None:
@@ -187,7 +208,7 @@ def _unreachable(url: str) -> str | None:
         except Exception as error:
             outcome.append(first_line(getattr(error, "reason", error)))
 
-    asking = threading.Thread(target=ask, daemon=True)  # a name lookup obeys no timeout
+    asking = threading.Thread(target=ask, daemon=True)  # a DNS lookup ignores the timeout
     asking.start()
     asking.join(HUB_SECONDS)
     return outcome[-1]
@@ -196,7 +217,8 @@ def _unreachable(url: str) -> str | None:
 def _wandb() -> Iterator[Finding]:
     from probes.runs.tracking import Tracking, is_logged_in, server
 
-    wanted, host = Tracking().wanted_mode(), _host(server())
+    wanted = Tracking().wanted_mode()
+    host = _host(server())
     if wanted in ("offline", "disabled"):
         yield Finding(OK, "W&B", f"Set to {wanted}, so nothing is uploaded.")
     elif is_logged_in():

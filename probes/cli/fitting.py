@@ -71,7 +71,7 @@ def _run_app(config_name: str, work: Work, arguments: list[str]) -> None:
         except ProbesError as error:  # so that a multirun goes on to its other jobs
             mistakes.append(str(error))
             if os.getpid() != process:
-                raise  # another process's list never comes back
+                raise  # in a worker process, the parent would never see `mistakes`
 
     with composing(options.config_dir or options.config_path) as composer, explained():
         app: Any = GlobalHydra.instance().hydra
@@ -126,7 +126,7 @@ def _refuse_flags(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def _first_job(overrides: list[str]) -> list[str]:
-    """A sweep has no one config to show, so its first job stands for it."""
+    """The overrides of a sweep's first job, whose config is shown for the whole sweep."""
     axes = grids.axes(overrides)
     swept = [key for key, choices in axes.items() if len(choices) > 1]
     if swept:
@@ -150,6 +150,5 @@ def _current_job(config: DictConfig) -> tuple[dict[str, Any], Path]:
     sweeping = running.mode == RunMode.MULTIRUN
     folder = f"{running.sweep.dir}/{running.sweep.subdir}" if sweeping else str(running.run.dir)
     overrides: Any = OmegaConf.to_container(running.overrides.task)
-    return plain_config(config, overrides), absolute(
-        Path(running.runtime.cwd) / Path(folder).expanduser()
-    )
+    path = absolute(Path(running.runtime.cwd) / Path(folder).expanduser())
+    return plain_config(config, overrides), path

@@ -79,6 +79,7 @@ def _chosen_format(asked: str | None, output: Path | None) -> str:
 
 
 def _given(typed: list[str], file: str | None) -> Iterator[Placed]:
+    """Yield the sentences from the arguments, a file or standard input, each with its place."""
     if typed and file:
         raise ProbesError("Give sentences or --file, and not both.")
     # A lone word with a suffix or a slash that names a file is that file.
@@ -93,6 +94,7 @@ def _given(typed: list[str], file: str | None) -> Iterator[Placed]:
 
 
 def _from_file(path: Path) -> Iterator[Placed]:
+    """Yield a treebank's sentences as words, or any other file's lines as text."""
     for reader in (conll, brackets):
         if path.name.lower().removesuffix(".gz").endswith(reader.SUFFIXES):
             yield from ((sentence.place, sentence.words) for sentence in reader.read(path))
