@@ -19,6 +19,7 @@ _CHOICES = (
 
 
 def report(parser: ArgumentParser, arguments: list[str]) -> None:
+    """`probes report`: write a folder's report, and print its main tables."""
     parser.add_argument("folder", type=absolute)
     parser.add_argument("--output", type=absolute, help="default: FOLDER/report")
     for name, kind, text in _CHOICES:
@@ -42,6 +43,7 @@ def report(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def compare(parser: ArgumentParser, arguments: list[str]) -> None:
+    """`probes compare`: paired tests between two runs."""
     parser.add_argument("first", type=absolute, help="a run folder, or a folder of its seeds")
     parser.add_argument("second", type=absolute, help="another")
     parser.add_argument("--json", action="store_true", help="print one object, with fractions")
@@ -63,6 +65,7 @@ def compare(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def angles(parser: ArgumentParser, arguments: list[str]) -> None:
+    """`probes angles`: the principal angles between two probes' subspaces."""
     parser.add_argument("runs", nargs=2, metavar="RUN", help="the folder of a training run")
     parser.add_argument("--json", action="store_true", help="print every angle, in degrees")
     options = parser.parse_args(arguments)
@@ -72,7 +75,8 @@ def angles(parser: ArgumentParser, arguments: list[str]) -> None:
     from probes.api.trained import load
 
     first, second = map(load, options.runs)
-    angles, random = principal_angles(first, second), np.random.default_rng(0)
+    angles = principal_angles(first, second)
+    random = np.random.default_rng(0)
     chance = principal_angles(random.normal(size=first.B.shape), random.normal(size=second.B.shape))
     sources = [(p.config["model"].get("name"), p.config["layer"]) for p in (first, second)]
     if sources[0] != sources[1]:

@@ -15,7 +15,8 @@ FLAT_LEVEL = 0.01
 # A swing of this many standard errors is not noise, even if no logistic curve describes it.
 IRREGULAR_ERRORS = 6
 
-_MIDPOINTS, _WIDTHS = 801, 32
+_MIDPOINTS = 801
+_WIDTHS = 32
 _NARROWEST_DECADES = 0.02
 _BEYOND_DECADES = 1.0  # how far outside the checkpoints a midpoint is looked for
 
@@ -40,15 +41,19 @@ class Emergence:
 
     @property
     def is_bounded(self) -> bool:
+        """Whether its interval has both ends."""
         return self.earliest is not None and self.latest is not None
 
     def curve(self, amounts: np.ndarray) -> np.ndarray:
+        """The fitted score after each amount of training."""
         progress = expit((_log(amounts) - np.log10(self.midpoint)) / self.width)
         return np.asarray(self.floor + self.rise * progress)
 
     def precedes(self, other: "Emergence") -> bool:
         """Whether its whole interval lies before the other's."""
-        return None not in (self.latest, other.earliest) and self.latest < other.earliest  # type: ignore[operator]
+        if self.latest is None or other.earliest is None:
+            return False
+        return self.latest < other.earliest
 
 
 def fit_emergence(amounts: np.ndarray, scores: np.ndarray, standard_error: float = 0) -> Emergence:
@@ -64,33 +69,33 @@ def fit_emergence(amounts: np.ndarray, scores: np.ndarray, standard_error: float
     first, last = logs[np.isfinite(logs)].min(), logs.max()
     midpoints = np.linspace(first - _BEYOND_DECADES, last + _BEYOND_DECADES, _MIDPOINTS)
     widths = np.geomspace(_NARROWEST_DECADES, max((last - first) / 2, 0.1), _WIDTHS)
-    centred = scores - scores.mean()
-    total = float(centred @ centred)
-    # Floor and rise are linear, so each cell of the grid has a closed form; (widths, midpoints).
-    errors, rises = np.empty((2, _WIDTHS, _MIDPOINTS))
-    for row, width in enumerate(widths):
-        progress = expit((logs - midpoints[:, None]) / width)
-        progress -= progress.mean(1, keepdims=True)
-        rises[row] = progress @ centred / np.maximum((progress * progress).sum(1), 1e-12)
-        errors[row] = np.square(centred - rises[row, :, None] * progress).sum(1)
-    best = np.unravel_index(errors.argmin(), errors.shape)
-    width, midpoint, rise, error = widths[best[0]], midpoints[best[1]], rises[best], errors[best]
+    errors, rises = _fit_grid(logs, scores, widths, midpoints)
+    row, column = np.unravel_index(errors.argmin(), errors.shape)
+    width, midpoint = widths[row], midpoints[column]
+    rise, error = rises[row, column], errors[row, column]
     progress = expit((logs - midpoint) / width)
+
+    # An F test of the curve against a constant.
     freedom = count - 4
-    stands_out = (total - error) / 3 > fdtri(3, freedom, 1 - FLAT_LEVEL) * error / freedom
+    explained = count * scores.var() - error
+    beats_constant = explained / 3 > fdtri(3, freedom, 1 - FLAT_LEVEL) * error / freedom
+    is_visible = abs(rise) * np.ptp(progress) > max(2 * standard_error, 1e-9)
     noise = IRREGULAR_ERRORS * standard_error or np.inf
-    if not stands_out or abs(rise) * np.ptp(progress) <= max(2 * standard_error, 1e-9):
+    if not (beats_constant and is_visible):
         return Emergence("irregular" if np.ptp(scores) > noise else "flat")
     if rise < 0:
         recovery = (scores - np.minimum.accumulate(scores)).max()
         return Emergence("irregular" if recovery > noise else "falls")
+
+    # The interval holds every midpoint that fits nearly as well as the best.
     allowed = max(
         fdtri(1, freedom, CONFIDENCE) * error / freedom,
         fdtri(1, 1e9, CONFIDENCE) * standard_error**2,
     )
     plausible = midpoints[errors.min(0) <= error + allowed]
-    cell = midpoints[1] - midpoints[0]
-    low, high = plausible[0] - cell, plausible[-1] + cell
+    spacing = midpoints[1] - midpoints[0]
+    low = plausible[0] - spacing
+    high = plausible[-1] + spacing
     return Emergence(
         "rises",
         midpoint=float(10**midpoint),
@@ -100,6 +105,23 @@ def fit_emergence(amounts: np.ndarray, scores: np.ndarray, standard_error: float
         rise=float(rise),
         width=float(width),
     )
+
+
+def _fit_grid(
+    logs: np.ndarray, scores: np.ndarray, widths: np.ndarray, midpoints: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The squared error and the rise of the best curve at each (width, midpoint).
+
+    Floor and rise are linear, so they have a closed form.
+    """
+    centred = scores - scores.mean()
+    errors, rises = np.empty((2, len(widths), len(midpoints)))
+    for row, width in enumerate(widths):
+        progress = expit((logs - midpoints[:, None]) / width)
+        progress -= progress.mean(1, keepdims=True)
+        rises[row] = progress @ centred / np.maximum((progress * progress).sum(1), 1e-12)
+        errors[row] = np.square(centred - rises[row, :, None] * progress).sum(1)
+    return errors, rises
 
 
 def _log(amounts: np.ndarray) -> np.ndarray:

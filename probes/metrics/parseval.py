@@ -12,6 +12,8 @@ SAME_LABELS = {"PRT": "ADVP"}
 
 
 class Match(NamedTuple):
+    """The counts of brackets from which precision and recall follow."""
+
     matched: int
     gold: int
     predicted: int
@@ -25,6 +27,7 @@ def scored_spans(spans: Iterable[Span], keep: Sequence[bool]) -> set[Span]:
 
 
 def match_spans(gold: set[Span], predicted: set[Span]) -> Match:
+    """Count the unlabelled spans of each tree, and those of both."""
     return Match(len(gold & predicted), len(gold), len(predicted))
 
 
@@ -33,20 +36,23 @@ def match_labelled(
 ) -> Match:
     """Every bracket over a kept word counts: one-word ones, and each link of a unary chain."""
     before = [0, *accumulate(map(int, keep))]
-    first, second = (
-        Counter(
+
+    def counted(brackets: Iterable[Bracket]) -> Counter[tuple[str, int, int]]:
+        return Counter(
             (SAME_LABELS.get(label, label), before[start], before[end])
             for label, start, end in brackets
             if before[end] > before[start]
         )
-        for brackets in (gold, predicted)
-    )
-    return Match((first & second).total(), first.total(), second.total())
+
+    in_gold, in_predicted = counted(gold), counted(predicted)
+    return Match((in_gold & in_predicted).total(), in_gold.total(), in_predicted.total())
 
 
 def right_branching(size: int) -> set[Span]:
+    """The spans of the tree (a (b (c d))) over `size` words."""
     return {(start, size) for start in range(size - 1)}
 
 
 def left_branching(size: int) -> set[Span]:
+    """The spans of the tree (((a b) c) d) over `size` words."""
     return {(0, end) for end in range(2, size + 1)}

@@ -57,5 +57,5 @@ def _same_at_layer_0(run: Run, table: RunTable) -> list[Run]:
     """The seeds of the same analysis of the same probe, on the model's input."""
     free = ("layer", "precision", *SEEDS)
     experiment = same_except(run, *free)
-    alike = (other for other in table if same_except(other, *free) == experiment)
-    return [other for other in alike if other["layer"] == 0 and other not in table.outdated]
+    at_input = (other for other in table if other["layer"] == 0 and other not in table.outdated)
+    return [other for other in at_input if same_except(other, *free) == experiment]

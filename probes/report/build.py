@@ -45,15 +45,15 @@ B = TypeVar("B", Table, Chart)
 
 def analysis_sections(runs: Sequence[Run]) -> Iterator[Section]:
     """What each analysis makes of its own runs."""
-    for kind, own in RunTable(runs).analyses.items():
+    for kind, alike in RunTable(runs).analyses.items():
         try:
-            for run in own:
+            for run in alike:
                 refuse_enclosed_code(kind, run.folder)
             analysis = find("analysis", kind)
         except ProbesError as error:
-            yield replace(scores_section(own), warnings=[f"Only its scores are shown: {error}"])
+            yield replace(scores_section(alike), warnings=[f"Only its scores are shown: {error}"])
         else:
-            yield from analysis.sections(own)
+            yield from analysis.sections(alike)
 
 
 SECTIONS: Sequence[Callable[[RunTable], Iterable[Section]]] = (
@@ -75,6 +75,7 @@ SECTIONS: Sequence[Callable[[RunTable], Iterable[Section]]] = (
 
 
 def build_report(root: Path, folder: Path | None = None, options: Options | None = None) -> Report:
+    """Make the report of the runs under `root`, and write it to `folder` or ROOT/report."""
     report = compose(root, options or Options())
     report = replace(report, folder=folder or report.folder)
     write(report, report.folder)
@@ -82,7 +83,7 @@ def build_report(root: Path, folder: Path | None = None, options: Options | None
 
 
 def compose(root: Path, options: Options) -> Report:
-    """Nothing is drawn or written yet."""
+    """Work out every section of a report, without drawing or writing anything."""
     found, warnings = find_runs(root)
     runs = RunTable(select(found, options, root))
     sections = [section for build in SECTIONS for section in build(runs)]
@@ -96,16 +97,26 @@ def compose(root: Path, options: Options) -> Report:
 
 
 def _about(runs: Sequence[Run], total: int) -> Iterator[str]:
-    chosen = " ".join(f"{key}={','.join(values)}" for key, values in runs[0].options.runs.items())
+    """Sentences that say which runs, models, probes and datasets a report covers."""
+    conditions = runs[0].options.runs.items()
+    chosen = " ".join(f"{key}={','.join(values)}" for key, values in conditions)
     yield f"{len(runs)} of {total} runs ({chosen})." if chosen else f"Runs: {total}."
     for key in ("model", "probe", "dataset"):
-        own = sorted(runs, key=lambda run: (place_in_order(run, key), run[key]))
-        pairs = ((str(r[key]), str(r.results.run[key])) for r in own if applies(r, key))
-        names = [*dict.fromkeys(a if a.startswith(b) else f"{a} ({b})" for a, b in pairs)]
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        names = _names(runs, key)
         if names:
-            title = key.capitalize() + "s" * (len(names) > 1)
+            title = key.capitalize() + ("s" if len(names) > 1 else "")
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             yield f"{title}: {', '.join(names[:_MOST_NAMED])}{more}."
+
+
+def _names(runs: Sequence[Run], key: str) -> list[str]:
+    """The values of a setting, in order. A short name is followed by the full one."""
+    concerned = [run for run in runs if applies(run, key) and run[key] != "none"]
+    names = []
+    for run in sorted(concerned, key=lambda run: (place_in_order(run, key), run[key])):
+        short, full = str(run[key]), str(run.results.run[key])
+        names.append(short if short.startswith(full) else f"{short} ({full})")
+    return list(dict.fromkeys(names))
 
 
 def by_name(report: Report, kind: type[B]) -> dict[str, B]:
@@ -121,6 +132,7 @@ def by_name(report: Report, kind: type[B]) -> dict[str, B]:
 
 
 def chart_data(report: Report) -> dict[str, Data]:
+    """The numbers behind each chart, by its name."""
     tables = by_name(report, Table)
     return {
         name: chart.data or formats.table_data(tables[name])
@@ -130,8 +142,9 @@ def chart_data(report: Report) -> dict[str, Data]:
 
 
 def write(report: Report, folder: Path) -> None:
+    """Write the page, every table as Markdown and LaTeX, and every chart as PNG, PDF and CSV."""
     data = {"runs": report.runs} | chart_data(report)
-    files: dict[str, str | bytes] = {f"{name}.csv": to_csv(*own) for name, own in data.items()}
+    files: dict[str, str | bytes] = {f"{name}.csv": to_csv(*table) for name, table in data.items()}
     for name, table in by_name(report, Table).items():
         files |= {f"{name}.md": formats.markdown(table), f"{name}.tex": formats.latex(table)}
     images = {}
@@ -144,7 +157,8 @@ def write(report: Report, folder: Path) -> None:
 
 def page(report: Report, images: dict[str, bytes] | None = None) -> str:
     """With the PNG of each chart, a whole document; without, a part of a notebook's page."""
-    charts, whole = by_name(report, Chart), images is not None
+    charts = by_name(report, Chart)
+    whole = images is not None
     pngs = images or {
         n: render(c.draw, ["png"], c.footnote, _DPI)["png"] for n, c in charts.items()
     }
@@ -166,6 +180,7 @@ def page(report: Report, images: dict[str, bytes] | None = None) -> str:
 
 
 def _write(folder: Path, files: dict[str, str | bytes]) -> None:
+    """Write these files, and remove the last report's others."""
     try:
         earlier = json.loads((folder / _MANIFEST).read_bytes())
     except (OSError, ValueError):

@@ -1,26 +1,25 @@
 """What differs between runs and could mislead, and what the runs themselves note."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from probes.report.blocks import Section, Table
 from probes.report.comparison import shown, varying_keys
 from probes.report.groups import Group
-from probes.report.runs import Run, group_by
+from probes.report.runs import Run, group_by, same_except
 from probes.report.table import RunTable
 
 # A model's other settings say which model it is, and these how it is read.
 _READING = tuple(f"model.{key}" for key in ("pooling", "site", "spacing", "start_token", "window"))
-_OWN_FIGURES = " On the "  # in a note on overlap, what follows differs from run to run
 
 
-def caveats_sections(runs: RunTable) -> Iterator[Section]:
-    hidden = [text for group in runs.groups for text in _unnamed_differences(group)]
-    leaks = (note for run in runs for note in run.results.notes if " overlap: " in note)
-    warnings = [*dict.fromkeys(note.partition(_OWN_FIGURES)[0] for note in leaks)]
-    blocks: list[str | Table] = [*_data_table(runs), *hidden, *notes(runs)]
-    warnings += _mismatches(runs)
+def caveats_sections(table: RunTable) -> Iterator[Section]:
+    """The first section of a report, if there is anything to say in it."""
+    unnamed = [text for group in table.groups for text in _unnamed_differences(group)]
+    blocks: list[str | Table] = [*_data_table(table), *unnamed, *notes(table)]
+    overlaps = (_overlap(note) for run in table for note in run.results.notes)
+    warnings = list(dict.fromkeys(filter(None, overlaps)))
+    warnings += [*_different_data(table), *_old_intervals(table), *_different_conventions(table)]
     if blocks or warnings:
         yield Section("Before you compare", blocks, warnings)
 
@@ -30,19 +29,23 @@ def notes(runs: Sequence[Run]) -> list[str]:
     found: dict[str, dict[Run, str]] = {}
     for run in runs:
         for note in run.results.notes:
-            stem = note.partition(_OWN_FIGURES)[0] if " overlap: " in note else note
-            found.setdefault(stem, {})[run] = note
+            found.setdefault(_overlap(note) or note, {})[run] = note
     lines = []
-    for stem, own in found.items():
-        texts = set(own.values())
-        text = texts.pop() if len(texts) == 1 else f"{stem} runs.csv has the unseen_ scores."
-        which = [
-            f"{key}={','.join(sorted(values))}"
-            for key in ("model", "probe", "dataset", "control")
-            if (values := {shown(r[key]) for r in own}) != {shown(r[key]) for r in runs}
-        ]
-        lines.append(f"{text} ({'; '.join([f'{len(own)} of {len(runs)} runs', *which])})")
+    for shared, by_run in found.items():
+        texts = set(by_run.values())
+        text = texts.pop() if len(texts) == 1 else f"{shared} runs.csv has the unseen_ scores."
+        which = [f"{len(by_run)} of {len(runs)} runs"]
+        for key in ("model", "probe", "dataset", "control"):
+            values = {shown(run[key]) for run in by_run}
+            if values != {shown(run[key]) for run in runs}:
+                which.append(f"{key}={','.join(sorted(values))}")
+        lines.append(f"{text} ({'; '.join(which)})")
     return lines
+
+
+def _overlap(note: str) -> str:
+    """Of a stored note that two splits overlap, the part before the run's own scores."""
+    return note.partition(" On the ")[0] if " overlap: " in note else ""
 
 
 def _data_table(runs: Sequence[Run]) -> Iterator[Table]:
@@ -52,7 +55,9 @@ def _data_table(runs: Sequence[Run]) -> Iterator[Table]:
         held_out = f", held out: {run['dataset.hold_out']}" if run["dataset.hold_out"] else ""
         counts = map(run.sentences, ("train", "dev", "test"))
         return (
-            *(f"{run['dataset']}{held_out}", run["target"], run.provenance),
+            f"{run['dataset']}{held_out}",
+            run["target"],
+            run.provenance,
             *(str(run.results.conventions.get(name, "")) for name in conventions),
             str(run["dataset.limit"] or "none"),
             *(f"{count:,}" if count else "" for count in counts),
@@ -62,19 +67,19 @@ def _data_table(runs: Sequence[Run]) -> Iterator[Table]:
     if len(kinds) > 1:
         header = ["Dataset", "Target", "Annotation", *conventions, "dataset.limit"]
         header += ["Train sentences", "Dev sentences", "Test sentences", "Runs"]
-        rows = [[*row, str(len(some))] for row, some in kinds.items()]
+        rows = [[*row, str(len(members))] for row, members in kinds.items()]
         caption = "The data behind the runs. Scores from different rows are not comparable."
         yield Table("data", caption, header, rows, 3 + len(conventions))
 
 
 def _unnamed_differences(group: Group) -> Iterator[str]:
     """What differs between the models of a table. A row's name says only how it differs in one."""
-    probes = [run for run in group.runs if run["control"] == "none"]
+    probes = [run for run in group.runs if not run.is_baseline]
     for probe, runs in group_by(probes, lambda run: run["probe"]).items():
         models = group_by(runs, lambda run: shown(run["model"])).items()
         keys = [key for key in varying_keys(runs) if key != "seed" and not key.startswith("model")]
         for key in (*keys, *_READING):
-            tried = {model: _listed([run[key] for run in own]) for model, own in models}
+            tried = {model: _listed([run[key] for run in fits]) for model, fits in models}
             if len(set(tried.values())) > 1:
                 listed = "; ".join(f"{model}: {values}" for model, values in tried.items())
                 yield f"{group.title}: the {probe} runs differ in {key} ({listed})."
@@ -85,36 +90,52 @@ def _listed(values: Sequence[Any]) -> str:
     return ", ".join("default" if value is None else shown(value) for value in ranked)
 
 
-def _mismatches(runs: Sequence[Run]) -> Iterator[str]:
-    """Warnings about runs whose scores cannot be compared."""
+def _different_data(runs: Sequence[Run]) -> Iterator[str]:
+    """Holding out each treebank in turn gives different corpora on purpose, which is no warning."""
 
     def source(run: Run) -> str:
-        own = {k: v for k, v in run.settings.items() if k.startswith(("dataset", "target"))}
-        return json.dumps(
-            own | {"dataset.hold_out": None, "dataset.train_on": None}, sort_keys=True
-        )
+        free = ("dataset.hold_out", "dataset.train_on", "dataset.corpus")
+        return same_except(run, *free, among=["dataset", "target"])
 
     fits = [run for run in runs if run.is_fit]
     rotated = {source(run) for run in fits if run["dataset.hold_out"] or run["dataset.train_on"]}
     by_data = group_by(fits, lambda r: source(r) if source(r) in rotated else r.results.data.corpus)
-    if len(by_data) > 1:
-        described = "; ".join(
-            f"{len(some)} on {some[0]['dataset']} for {some[0]['target']}, "
-            + (f"dataset.limit={limit}, " if (limit := some[0]["dataset.limit"]) else "")
-            + f"digest {some[0].results.data.corpus[:6]}"
-            for some in by_data.values()
-        )
+    if len(by_data) < 2:
+        return
+    described = []
+    for members in by_data.values():
+        run = members[0]
+        limit = f"dataset.limit={run['dataset.limit']}, " if run["dataset.limit"] else ""
+        data = f"{run['dataset']} for {run['target']}, {limit}digest {run.results.data.corpus[:6]}"
+        described.append(f"{len(members)} on {data}")
+    yield (
+        f"These runs differ in data or in the items taken from it ({'; '.join(described)}). "
+        "Compare only within a table."
+    )
+
+
+def _old_intervals(runs: Sequence[Run]) -> Iterator[str]:
+    no_documents = [r for r in runs if not r.results.data.resampled and r.provenance != "synthetic"]
+    if no_documents:
         yield (
-            f"These runs differ in data or in the items taken from it ({described}). "
-            "Compare only within a table."
+            f"{len(no_documents)} runs, such as {no_documents[0].folder.name}, were stored with "
+            "intervals over sentences, which are too narrow if the corpus has documents. "
+            "Evaluate them again."
         )
-    if old := [r for r in runs if not r.results.data.resampled and r.provenance != "synthetic"]:
+    sampling = [run for run in runs if run["analysis.draws"] or run["analysis.items"]]
+    no_draws = [run for run in sampling if "sampled" not in run.results.model_fields_set]
+    if no_draws:
         yield (
-            f"{len(old)} runs, such as {old[0].folder.name}, were stored with intervals over "
-            "sentences, which are too narrow if the corpus has documents. Evaluate them again."
+            f"{len(no_draws)} analyses, such as {no_draws[0].folder.name}, were stored with "
+            "intervals that leave out paradigms and random draws, and so are too narrow. "
+            "Run them again."
         )
-    for name in sorted({name for run in runs for name in run.results.conventions}):
-        values = {str(c[name]) for run in runs if name in (c := run.results.conventions)}
+
+
+def _different_conventions(runs: Sequence[Run]) -> Iterator[str]:
+    conventions = [run.results.conventions for run in runs]
+    for name in sorted({name for used in conventions for name in used}):
+        values = {str(used[name]) for used in conventions if name in used}
         if len(values) > 1:
             yield (
                 f"These runs differ in the metric convention {name} "

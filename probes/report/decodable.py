@@ -39,10 +39,12 @@ def needs_word_order(run: Run, metric: str) -> bool:
 def word_order_baseline(run: Run, runs: Sequence[Run], key: str) -> Run | None:
     """A run of control=linear with this metric on the same sentences, scored in the same way."""
     split = key.rpartition("/")[0]
-    for other in comparable_fits(runs):
+    for other in runs:
+        if not other.is_fit or other.kind("control") != "linear":
+            continue
         is_alike = same_gold(other, run, split) and other["target"] == run["target"]
         is_alike = is_alike and other.results.conventions == run.results.conventions
-        if other.kind("control") == "linear" and is_alike and other.metric(key) is not None:
+        if is_alike and other.metric(key) is not None:
             return other
     return None
 

@@ -41,6 +41,8 @@ _NO_POINT = {
 
 @dataclass(frozen=True)
 class Curve:
+    """One target's best score at each checkpoint, and the logistic curve through them."""
+
     name: str
     key: str  # such as "test/uuas"
     amounts: np.ndarray  # (checkpoints,), rising
@@ -50,14 +52,16 @@ class Curve:
 
 
 def emergence_sections(runs: Sequence[Run]) -> list[Section]:
+    """A section for each model that was probed at several checkpoints."""
     options = runs[0].options
     fits = scored_fits(runs) if options.draws("step") else []
-    stages = {run: stage for run in fits if (stage := stage_of(run))}
+    stages = {run: stage for run, stage in zip(fits, map(stage_of, fits), strict=True) if stage}
     families = sorted(group_by(stages, lambda run: stages[run].family).items())
     found: list[Section] = []
     for family, members in families:
         suffix = f"-{len(found) + 1}" if found else ""
-        if section := _section(family, {run: stages[run] for run in members}, suffix):
+        section = _section(family, {run: stages[run] for run in members}, suffix)
+        if section:
             found.append(section)
     if "step" in options.axis and not found:
         problem = "There is no curve along step: no probe was fitted on two checkpoints of a model."
@@ -70,7 +74,8 @@ def _section(family: str, stages: dict[Run, Stage], suffix: str) -> Section | No
     try:
         axis = read_axis(next(iter(stages)).folder)
     except ProbesError as error:
-        axis, warnings = Axis(), [f"{error} Steps are shown instead."]
+        axis = Axis()
+        warnings.append(f"{error} Steps are shown instead.")
     series = []
     for _, runs in sorted(group_by(stages, across_models).items()):
         points = _best_by_step(runs, stages, warnings)
@@ -83,20 +88,30 @@ def _section(family: str, stages: dict[Run, Stage], suffix: str) -> Section | No
     curves = [_curve(*parts, axis) for parts in zip(names, samples, series, strict=True)]
     title = "/".join(PurePath(family).parts[-2:])
     footnote = f"{title}, {', '.join(sorted({run['dataset'] for run in samples}))}"
-    looks = [plot.solid(index, index) for index in range(len(curves))]
-    for look, run in zip(looks, samples, strict=True):
-        if run["control"] != "none":
-            look |= {"linestyle": plot.look_of(run)["linestyle"], "markerfacecolor": "white"}
-    if len(curves) == 1:
-        looks = [plot.look_of(samples[0])]
-    chart = _chart(f"emergence{suffix}", curves, looks, axis, footnote)
+    chart = _chart(f"emergence{suffix}", curves, _looks(samples), axis, footnote)
+
     ranked = sorted(zip(curves, series, strict=True), key=lambda pair: _sort_key(pair[0].fit))
     header = ["Target", "Score", "Checkpoints", "First", "Last", "Last best layer"]
-    header += [f"Emergence ({axis.unit})", *(["Times a child's input"] if axis.child else [])]
+    header.append(f"Emergence ({axis.unit})")
+    if axis.child:
+        header.append("Times a child's input")
     rows = [_row(curve, points, axis) for curve, points in ranked]
     table = Table(f"emergence{suffix}", "Emergence points, earliest first.", header, rows, 2)
     order = describe_order([curve for curve, _ in ranked])
     return Section(f"Emergence: {title}", [order, chart, table, _METHOD], warnings)
+
+
+def _looks(samples: Sequence[Run]) -> list[plot.Look]:
+    """A colour for each curve, from one run of each. A baseline's line is broken."""
+    if len(samples) == 1:
+        return [plot.look_of(samples[0])]
+    looks = []
+    for index, run in enumerate(samples):
+        look = plot.solid(index, index)
+        if run.is_baseline:
+            look |= {"linestyle": plot.look_of(run)["linestyle"], "markerfacecolor": "white"}
+        looks.append(look)
+    return looks
 
 
 def describe_order(curves: Sequence[Curve]) -> str:
@@ -121,33 +136,30 @@ def describe_order(curves: Sequence[Curve]) -> str:
 def _best_by_step(
     runs: Sequence[Run], stages: dict[Run, Stage], warnings: list[str]
 ) -> dict[float, Best]:
+    """The best layer at each step. What is left out or suspect is added to `warnings`."""
+    by_step = dict(sorted(group_by(runs, lambda run: stages[run].step).items()))
     points = {}
-    for step, some in sorted(group_by(runs, lambda run: stages[run].step).items()):
-        where = f"Step {step:,.0f} of {some[0]['target']} is left out:"
-        if len({run["model"] for run in some}) > 1 or len(set(map(_weights, some))) > 1:
-            warnings.append(f"{where} different checkpoints have that number.")
-        elif best := best_layer(some):
+    for step, fits in by_step.items():
+        left_out = f"Step {step:,.0f} of {fits[0]['target']} is left out:"
+        if len({(run["model"], run.weights) for run in fits}) > 1:
+            warnings.append(f"{left_out} different checkpoints have that number.")
+        elif best := best_layer(fits):
             points[step] = best
         else:
-            warnings.append(f"{where} its score is undefined.")
+            warnings.append(f"{left_out} its score is undefined.")
     warnings += _identical(runs, stages)
-    layers = group_by(runs, lambda run: stages[run].step).values()
-    if len({frozenset(run["layer"] for run in some) for some in layers}) > 1:
+    if len({frozenset(run["layer"] for run in fits) for fits in by_step.values()}) > 1:
         warnings.append(
             f"Not every checkpoint was probed at the same layers for {runs[0]['target']}."
         )
     return points
 
 
-def _weights(run: Run) -> str:
-    return str({k: v for k, v in run.results.weights.items() if k != "random_seed"})
-
-
 def _identical(runs: Sequence[Run], stages: dict[Run, Stage]) -> list[str]:
     """Two commits or folders can hold the same weights, which then give the very same loss."""
-    own = [run for run in runs if run["control"] == "none"]
-    same_fit = group_by(own, lambda r: (r["layer"], r["seed"], r.metric("dev/loss") or _weights(r)))
-    steps = {tuple(sorted({stages[run].step for run in some})) for some in same_fit.values()}
+    real = [run for run in runs if not run.is_baseline]
+    same_fit = group_by(real, lambda r: (r["layer"], r["seed"], r.metric("dev/loss") or r.weights))
+    steps = {tuple(sorted({stages[run].step for run in fits})) for fits in same_fit.values()}
     return [
         f"Steps {', '.join(f'{step:.0f}' for step in alike)} have identical weights up to a probed "
         f"layer, so the {runs[0]['target']} curve is flat between them whatever the model learns. "
@@ -159,13 +171,11 @@ def _identical(runs: Sequence[Run], stages: dict[Run, Stage]) -> list[str]:
 
 def _curve(name: str, sample: Run, points: dict[float, Best], axis: Axis) -> Curve:
     amounts = np.array(list(points)) * axis.per_step
-    scores = np.array([best.score.mean for best in points.values()])
-    bounds = np.array([b.score.interval or (b.score.mean,) * 2 for b in points.values()])
-    error = float(np.ptp(bounds, axis=1).mean()) / _INTERVAL_IN_ERRORS
-    fit = fit_emergence(amounts, scores, error)
-    return Curve(
-        name, reported_key(sample), amounts, scores, [b.score for b in points.values()], fit
-    )
+    estimates = [best.score for best in points.values()]
+    scores = np.array([estimate.mean for estimate in estimates])
+    widths = [np.ptp(estimate.interval or 0) for estimate in estimates]
+    fit = fit_emergence(amounts, scores, float(np.mean(widths)) / _INTERVAL_IN_ERRORS)
+    return Curve(name, reported_key(sample), amounts, scores, estimates, fit)
 
 
 def _sort_key(fit: Emergence) -> float:
@@ -173,7 +183,8 @@ def _sort_key(fit: Emergence) -> float:
 
 
 def _row(curve: Curve, points: dict[float, Best], axis: Axis) -> list[str | Cell]:
-    last, fit = points[max(points)], curve.fit
+    last = points[max(points)]
+    fit = curve.fit
     metric = headline(last.runs)
     row: list[str | Cell] = [curve.name, plot.measure(curve.key), str(len(points))]
     row += [score_with_interval(metric, curve.scores[0], None), last.score.cell(metric)]
@@ -201,7 +212,7 @@ def _chart(
 ) -> Chart:
     """A panel for each measure, and one that lays all the curves over each other."""
 
-    def child(axes: Any) -> None:
+    def shade_child(axes: Any) -> None:
         if axis.child:
             label = "A child's input, as supplied"
             axes.axvspan(*axis.child, color=MUTED, alpha=0.3, linewidth=1, label=label)
@@ -210,14 +221,14 @@ def _chart(
         for index, (curve, look) in enumerate(zip(curves, looks, strict=True)):
             _draw_scaled(axes, curve, look, height=-0.1 - 0.09 * index)
         axes.set_yticks([0, 1], ["lowest", "highest"], rotation=90, va="center")
-        child(axes)
+        shade_child(axes)
 
     lines: dict[str, list[plot.Line]] = {}
     for curve, look in zip(curves, looks, strict=True):
         label = curve.name + ("" if curve.fit.shape == "rises" else f": {curve.fit.shape}, no fit")
         points = dict(zip(curve.amounts.tolist(), curve.estimates, strict=True))
         lines.setdefault(curve.key, []).append(plot.Line(label, points, look))
-    panels = [plot.Panel(key, own, extra=child) for key, own in lines.items()]
+    panels = [plot.Panel(key, alike, extra=shade_child) for key, alike in lines.items()]
     panels.append(plot.Panel("", [], "Scaled, with logistic fits and midpoints", together))
     caption = (
         "The best layer's score against training, with 95% intervals. Bars under the scaled curves "
@@ -227,7 +238,11 @@ def _chart(
 
 
 def _draw_scaled(axes: Any, curve: Curve, look: plot.Look, height: float) -> None:
-    low, span, fit, colour = curve.scores.min(), np.ptp(curve.scores) or 1, curve.fit, look["color"]
+    """A curve scaled to run from 0 to 1, with its fit, and its emergence interval at `height`."""
+    fit = curve.fit
+    colour = look["color"]
+    low = curve.scores.min()
+    span = np.ptp(curve.scores) or 1
     dots = {"marker": "x"} | look | {"linestyle": "", "markersize": 3.4}
     axes.plot(curve.amounts, (curve.scores - low) / span, **dots)
     if fit.shape != "rises":

@@ -22,6 +22,7 @@ _ANY_CHARACTER = (
 
 
 def _markdown_text(text: str) -> str:
+    """On one line, with Markdown and HTML escaped."""
     text = re.sub(r"[\\`*|$~]|\](?=[(\[])|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
@@ -37,6 +38,7 @@ def _row(
 
 
 def markdown(table: Table) -> str:
+    """The table, with its caption below."""
     rule = ["---" if i < table.text_columns else "---:" for i in range(len(table.header))]
     rows = [_row(row, _markdown_text, "**%s**", "%s") for row in (table.header, *table.rows)]
     lines = [f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:])]
@@ -51,14 +53,16 @@ def _latex_text(text: str) -> str:
         return r"\allowbreak{}".join(map(latex_text, pieces))
 
     words = " ".join(map(breakable, text.split()))
+    # A number's hyphen becomes a minus sign.
     words = re.sub(r"(?:^|(?<=\{\[\})|(?<=, ))-(?=\d+\.\d)", "$-$", words)
     return re.sub(r"[^\0-\xff]", lambda c: rf"\anychar{{{ord(c[0]):04X}}}{{{c[0]}}}", words)
 
 
 def latex(table: Table) -> str:
     """One float, or several if it is long, shrunk only if it would not fit the page."""
+    texts = table.text_columns
+    numbers = len(table.header) - texts
     # In characters, of about half an em. Longer texts are wrapped.
-    texts, numbers = table.text_columns, len(table.header) - table.text_columns
     widths = [44 if texts == 1 else 30] * texts + [16] * numbers
 
     def line(cells: Sequence[str | Cell]) -> str:
@@ -70,22 +74,39 @@ def latex(table: Table) -> str:
         return " & ".join(written) + r" \\"
 
     floats: dict[int, list[str]] = {0: []}
-    used = 0
+    lines_used = 0
     for index, row in enumerate(table.rows):
-        body = floats.setdefault(used // _MOST_LINES, [])
-        body += [r"\midrule"] * (not body or index in table.rules_before) + [line(row)]
-        used += 1 + max(len(as_cell(c).text) // w for c, w in zip(row, widths, strict=False))
+        body = floats.setdefault(lines_used // _MOST_LINES, [])
+        if not body or index in table.rules_before:
+            body.append(r"\midrule")
+        body.append(line(row))
+        wraps = (len(as_cell(cell).text) // width for cell, width in zip(row, widths, strict=False))
+        lines_used += 1 + max(wraps)
+
     lines = []
     for number, body in floats.items():
-        lines += [r"\begin{table*}", r"\centering"]
-        lines += [r"\begin{adjustbox}{max width=\textwidth, max totalheight=.8\textheight}"]
-        lines += [rf"\begin{{tabular}}{{{'l' * texts}{'r' * numbers}}}", r"\toprule"]
-        lines += [line(table.header), *body, r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"]
         caption = "Continued." if number else _latex_text(table.caption)
-        lines += [rf"\caption{{{caption}}}", r"\end{table*}"]
-    needs = [r"% \usepackage[T1]{fontenc} \usepackage{booktabs,adjustbox}"]
-    needs += _ANY_CHARACTER if any(r"\anychar" in text for text in lines) else ()
-    return "\n".join([*needs, *lines, ""])
+        lines += _float("l" * texts + "r" * numbers, [line(table.header), *body], caption)
+    preamble = [r"% \usepackage[T1]{fontenc} \usepackage{booktabs,adjustbox}"]
+    if any(r"\anychar" in text for text in lines):
+        preamble += _ANY_CHARACTER
+    return "\n".join([*preamble, *lines, ""])
+
+
+def _float(alignment: str, rows: Sequence[str], caption: str) -> list[str]:
+    return [
+        r"\begin{table*}",
+        r"\centering",
+        r"\begin{adjustbox}{max width=\textwidth, max totalheight=.8\textheight}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{adjustbox}",
+        rf"\caption{{{caption}}}",
+        r"\end{table*}",
+    ]
 
 
 def table_data(table: Table) -> Data:
@@ -96,8 +117,8 @@ def table_data(table: Table) -> Data:
         while name in columns:
             name += "_"
         cells = [as_cell(row[index]) for row in table.rows]
-        plain = (cell.text if index < table.text_columns else _number(cell.text) for cell in cells)
-        columns[name] = [c.numbers.get("", text) for c, text in zip(cells, plain, strict=True)]
+        from_text = str if index < table.text_columns else _number
+        columns[name] = [cell.numbers.get("", from_text(cell.text)) for cell in cells]
         for part in dict.fromkeys(part for cell in cells for part in cell.numbers if part):
             columns[f"{name} {part}"] = [cell.numbers.get(part) for cell in cells]
     return list(columns), list(zip(*columns.values(), strict=True))

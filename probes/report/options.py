@@ -10,6 +10,7 @@ from probes.core.parts import Settings
 
 
 def _listed(given: Any) -> list[Any]:
+    """One value or several, as a list."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
     return list(given) if several else [given]
 
@@ -27,14 +28,21 @@ def _pairs(given: Any, form: str) -> list[Any]:
     return _listed(given)
 
 
+def _values(text: str) -> Iterable[Any]:
+    """From "1,2,3" or "range(1,4)"."""
+    span = re.fullmatch(r"range\((\d{1,4}), ?(\d{1,4})(?:, ?([1-9]\d*))?\)", text)
+    return range(*(int(number) for number in span.groups() if number)) if span else _words(text)
+
+
 def _conditions(given: Any) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for item in _pairs(given, "KEY=VALUE,VALUE or KEY!=VALUE"):
         if isinstance(item, str):
             key, _, text = item.partition("=")
-            span = re.fullmatch(r"range\((\d{1,4}), ?(\d{1,4})(?:, ?([1-9]\d*))?\)", text)
-            item = key, range(*(int(n) for n in span.groups() if n)) if span else _words(text)
-        found.setdefault(item[0], []).extend(map(str, _listed(item[1])))
+            values = _values(text)
+        else:
+            key, values = item
+        found.setdefault(key, []).extend(map(str, _listed(values)))
     return found
 
 
@@ -43,7 +51,7 @@ def _names(given: Any) -> dict[str, str]:
     return dict(item.rsplit("=", 1) if isinstance(item, str) else item for item in items)
 
 
-def _rivals(given: Any) -> list[Any]:
+def _compared(given: Any) -> list[Any]:
     items = _listed(given)
     pairs = [items] if items and all(isinstance(item, str) for item in items) else items
     if any(len(_listed(pair)) != 2 for pair in pairs):
@@ -67,7 +75,7 @@ class Options(Settings):
     group: Words = ()
     names: Annotated[dict[str, str], BeforeValidator(_names)] = Field(default={})
     order: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
-    compare: Annotated[tuple[tuple[str, str], ...], BeforeValidator(_rivals)] = ()
+    compare: Annotated[tuple[tuple[str, str], ...], BeforeValidator(_compared)] = ()
 
     def draws(self, axis: str) -> bool:
         """Whether to draw curves along a setting that was swept."""

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-SMALL, NORMAL = 7, 8  # points
+SMALL = 7  # points
+NORMAL = 8
 GREY = "#555555"
 _DASHES = (  # one for each control, and the last for a plugin's
     *((1, 1.3), (4, 2), (5, 1.5, 1, 1.5), (9, 2), (4, 1.3, 1, 1.3, 1, 1.3), (1, 3.5), (2.5, 4)),
@@ -34,6 +35,8 @@ Look = dict[str, Any]  # keywords of matplotlib's `plot`
 
 @dataclass(frozen=True)
 class Line:
+    """One series' scores along the axis."""
+
     name: str
     points: Mapping[Any, Estimate]  # by place on the axis; a level line has one, at None
     look: Look
@@ -42,6 +45,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Panel:
+    """The lines of one measure."""
+
     key: str  # such as "dev/uuas"
     lines: Sequence[Line]
     title: str = ""
@@ -50,6 +55,8 @@ class Panel:
 
 @dataclass(frozen=True)
 class Axis:
+    """What the scores are drawn along."""
+
     name: str
     log: bool = False
     counts: Mapping[str, float] | None = None  # its places are these strata, of these sizes
@@ -57,6 +64,7 @@ class Axis:
 
 
 def solid(colour: int, shape: int, hollow: bool = False) -> Look:
+    """An unbroken line, with the colour and the marker of these numbers."""
     look = {"color": COLOURS[colour % len(COLOURS)], "marker": MARKERS[shape % len(MARKERS)]}
     return look | {"linestyle": "-"} | ({"markerfacecolor": "white"} if hollow else {})
 
@@ -67,11 +75,12 @@ def look_of(run: Run, variant: int = 0) -> Look:
     Among one model's probes, or if the user groups by something else, those get the colours.
     """
     hue = run.hue if "model" in (run.options.group or ["model"]) else None
-    if run["control"] != "none":
+    if run.is_baseline:
         kinds = [kind for kind in KINDS["control"] if kind != "none"]
         dashes = _DASHES[[*kinds, run["control"]].index(run["control"]) % len(_DASHES)]
-        own = hue is not None and applies(run, "model")
-        colour = COLOURS[(hue or 0) % len(COLOURS)] if own else GREY
+        colour = GREY
+        if hue is not None and applies(run, "model"):
+            colour = COLOURS[hue % len(COLOURS)]
         return {"color": colour, "linestyle": (0, dashes), "linewidth": 1}
     if hue is None:
         return solid(variant, variant, variant >= len(COLOURS))
@@ -79,21 +88,26 @@ def look_of(run: Run, variant: int = 0) -> Look:
 
 
 def line_of(series: Series, points: Mapping[Any, Estimate], name: str = "") -> Line:
-    run, name = series.runs[0], name or series.name
-    look, legend = look_of(run, series.variant), ""
+    """A series' line. The baselines of several models share one entry in the legend."""
+    run = series.runs[0]
+    name = name or series.name
+    look = look_of(run, series.variant)
+    legend = ""
     if series.is_baseline and look["color"] != GREY and shown(run["model"]) in series.parts:
         legend = name.replace(f", {shown(run['model'])}", "", 1) + " (in each model's colour)"
-    if series.is_baseline and len({*series.parts} - {run["control"], shown(run["model"])}):
-        look |= {
-            "marker": _STROKES[series.variant % len(_STROKES)]
-        }  # one control, under several probes
+    if series.is_baseline and set(series.parts) - {run["control"], shown(run["model"])}:
+        # One control, under several probes.
+        look["marker"] = _STROKES[series.variant % len(_STROKES)]
     return Line(name, points, look, legend)
 
 
 def measure(key: str) -> str:
+    """An axis label: from "dev/uuas" to "UUAS (%), dev"."""
     split, _, metric = key.rpartition("/")
     name = display_name(metric)
-    return f"{name}{' (%)' if is_share(metric) and '%' not in name else ''}, {split}"
+    if is_share(metric) and "%" not in name:
+        name += " (%)"
+    return f"{name}, {split}"
 
 
 def chart(name: str, caption: str, axis: Axis, panels: Sequence[Panel], footnote: str) -> Chart:
@@ -103,17 +117,18 @@ def chart(name: str, caption: str, axis: Axis, panels: Sequence[Panel], footnote
 
 def _data(axis: Axis, panels: Sequence[Panel]) -> Data:
     header = ["series", axis.name, "measure", "score", "low", "high", "seeds"]
-    rows = [
-        [line.name, place, measure(panel.key), *_numbers(panel.key, found, None), found.seeds]
-        + ([int(axis.counts[place])] if axis.counts else [])
-        for panel in panels
-        for line in panel.lines
-        for place, found in line.points.items()
-    ]
+    rows = []
+    for panel in panels:
+        for line in panel.lines:
+            for place, score in line.points.items():
+                numbers = _numbers(panel.key, score, None)
+                count = [int(axis.counts[place])] if axis.counts else []
+                rows.append([line.name, place, measure(panel.key), *numbers, score.seeds, *count])
     return header + (["count"] if axis.counts else []), rows
 
 
 def _numbers(key: str, found: Estimate, missing: float | None) -> list[float | None]:
+    """The score and the ends of its interval, as they are shown."""
     values = [scaled(key.rpartition("/")[2], v) for v in (found.mean, *(found.interval or ()))]
     return [*values, missing, missing][:3]
 
@@ -148,8 +163,9 @@ def _draw_line(axes: "Axes", axis: Axis, panel: Panel, line: Line, index: int) -
     """Curves get bands. Lone points get bars, and so do strata, where the lines are moved apart."""
     if not line.points:
         return
-    key, shift = panel.key, (index + 0.5) / len(panel.lines) - 0.5
-    mean, low, high = np.array([_numbers(key, each, np.nan) for each in line.points.values()]).T
+    shift = (index + 0.5) / len(panel.lines) - 0.5
+    numbers = [_numbers(panel.key, score, np.nan) for score in line.points.values()]
+    mean, low, high = np.array(numbers).T
     look: Look = {"linewidth": 1.1, "markersize": 3.4, "markeredgewidth": 0.8} | line.look
     bars: Look = {"color": look["color"], "linewidth": 0.7}
     places: Any = list(line.points)
@@ -178,46 +194,63 @@ def _draw_line(axes: "Axes", axis: Axis, panel: Panel, line: Line, index: int) -
 def _label_axis(axes: "Axes", axis: Axis, places: list[Any]) -> None:
     name = wrap(axis.name.replace("_", " "), COLUMN - 1.3, NORMAL)
     if axis.counts:
-        labels = [wrap(f"{s} ({n:,.0f})", 1.3, SMALL) for s, n in axis.counts.items()]
-        if axis.ordered:
-            slant: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-            axes.set_xticks(range(len(labels)), labels, **slant)
-            axes.set_xlabel(f"{name} (count)", fontsize=NORMAL)
-            return
-        axes.set_yticks(range(len(labels)), labels)
-        axes.set_ylim(len(labels) - 0.5, -0.5)
-        axes.set_ylabel(f"{name} (count)", fontsize=NORMAL)
-        for row in range(0, len(labels), 2):
-            axes.axhspan(row - 0.5, row + 0.5, color="#F4F4F4", linewidth=0, zorder=0)
+        _label_strata(axes, f"{name} (count)", axis.counts, axis.ordered)
+    else:
+        axes.set_xlabel(name, fontsize=NORMAL)
+        _label_numbers(axes, places, axis.log)
+
+
+def _label_strata(axes: "Axes", name: str, counts: Mapping[str, float], ordered: bool) -> None:
+    labels = [wrap(f"{stratum} ({n:,.0f})", 1.3, SMALL) for stratum, n in counts.items()]
+    if ordered:
+        slant: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        axes.set_xticks(range(len(labels)), labels, **slant)
+        axes.set_xlabel(name, fontsize=NORMAL)
         return
-    axes.set_xlabel(name, fontsize=NORMAL)
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.set_ylabel(name, fontsize=NORMAL)
+    for row in range(0, len(labels), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#F4F4F4", linewidth=0, zorder=0)
+
+
+def _label_numbers(axes: "Axes", places: list[Any], log: bool) -> None:
+    """A tick at each place, or at round numbers if those would not fit."""
     positive = [place for place in places if place > 0]
-    if axis.log and positive:
-        zero: Look = {"linthresh": positive[0], "linscale": 0.6} if places[0] <= 0 else {}
-        axes.set_xscale("symlog" if zero else "log", **zero)
+    has_zero = places[0] <= 0
+    is_log = log and bool(positive)
+    if is_log and has_zero:
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.6)
+    elif is_log:
+        axes.set_xscale("log")
     labels = [f"{place:g}" for place in places]
-    if (axis.log and positive and sum(len(label) + 1 for label in labels) > 30) or places[-1] > 1e5:
+    if (is_log and _characters(labels) > 30) or places[-1] > 1e5:
         left, right = axes.get_xlim()
-        style.plain_log_ticks(axes, positive[0] if places[0] <= 0 else left, right)
-        places = [0] * (places[0] == 0) + list(axes.get_xticks())
+        style.plain_log_ticks(axes, positive[0] if has_zero else left, right)
+        places = ([0] if places[0] == 0 else []) + list(axes.get_xticks())
         labels = list(map(style.format_amount, places))
-    step = math.ceil(sum(len(label) + 1 for label in labels) / 34)
+    step = math.ceil(_characters(labels) / 34)
     axes.set_xticks(places[::step], labels[::step])
     axes.minorticks_off()
+
+
+def _characters(labels: Sequence[str]) -> int:
+    return sum(len(label) + 1 for label in labels)
 
 
 def _add_legend(figure: "Figure", lines: Sequence[Line]) -> None:
     """Every name in full. The figure grows to hold them."""
     from matplotlib.lines import Line2D
 
-    drawn = {str(each.get_label()): each for axes in figure.axes for each in axes.lines}
+    drawn = {str(artist.get_label()): artist for axes in figure.axes for artist in axes.lines}
     handles: dict[str, Any] = {}
     for line in lines:
         shared = line.legend and sum(other.legend == line.legend for other in lines) > 1
-        handle = handles[line.legend if shared else line.name] = Line2D([], [])
+        handle = Line2D([], [])
         handle.update_from(drawn[line.name])
         if shared:
             handle.set(color=GREY)
+        handles[line.legend if shared else line.name] = handle
     handles |= {str(p.get_label()): p for a in figure.axes for p in a.patches if p.get_label()}
     if not handles:
         return
@@ -225,7 +258,8 @@ def _add_legend(figure: "Figure", lines: Sequence[Line]) -> None:
     widest = max(style.text_width(label, SMALL) for label in labels)
     legend = figure.legend(
         handles.values(),
-        [f" {label}" if label.startswith("_") else label for label in labels],  # or 3.9 hides it
+        # matplotlib 3.9 hides a label that starts with an underscore.
+        [f" {label}" if label.startswith("_") else label for label in labels],
         loc="outside upper left",
         ncols=max(1, min(3, int(COLUMN / (widest + _HANDLE)))),
         fontsize=SMALL,

@@ -9,23 +9,24 @@ from probes.core.errors import ProbesError, suggest
 from probes.figures.style import COLOURS
 from probes.report.comparison import applies, place_in_order, shown, varying_keys
 from probes.report.options import Options
-from probes.report.runs import Run, group_by
+from probes.report.runs import Run
 
 _NAMED = ("model", "probe")
 _MOST_LISTED = 30
 
 
 def require(option: str, given: Iterable[str], choices: Iterable[str]) -> None:
+    """Refuse a value of an option that is not among `choices`, and list those."""
     valid = sorted(set(choices), key=lambda text: (len(text) if text.isdigit() else 0, text))
     for value in given:
-        if value not in valid:
-            near = suggest(value, valid)
-            more = f" and {len(valid) - _MOST_LISTED} more" if len(valid) > _MOST_LISTED else ""
-            raise ProbesError(
-                f"{option}: {value!r} fits none of these runs. "
-                + (f"{near} " if near.startswith("Did") and not value.isdigit() else "")
-                + f"Choose from: {', '.join(valid[:_MOST_LISTED])}{more}."
-            )
+        if value in valid:
+            continue
+        message = f"{option}: {value!r} fits none of these runs. "
+        nearest = suggest(value, valid)
+        if nearest.startswith("Did") and not value.isdigit():
+            message += f"{nearest} "
+        more = f" and {len(valid) - _MOST_LISTED} more" if len(valid) > _MOST_LISTED else ""
+        raise ProbesError(f"{message}Choose from: {', '.join(valid[:_MOST_LISTED])}{more}.")
 
 
 def select(runs: Sequence[Run], options: Options, root: Path) -> list[Run]:
@@ -35,54 +36,68 @@ def select(runs: Sequence[Run], options: Options, root: Path) -> list[Run]:
         run.with_names(**{key: short[run[key]] for key in _NAMED if run[key] in short})
         for run in runs
     ]
+    options = _with_shown_names(options, runs)
+    runs = sorted((replace(run, options=options) for run in runs), key=place_in_order)
+    kept = runs
+    for condition, values in options.runs.items():
+        kept = _filter(kept, runs, condition, values, root)
+    _check(kept, options)
+
+    # Numbered among all that the folder holds, so that a model keeps its colour between reports.
+    models = _models(runs)
+    if len(models) > len(COLOURS):
+        models = _models(kept)
+    hues = {model: hue for hue, model in enumerate(models)} if len(models) > 1 else {}
+    return [replace(run, hue=hues.get(run["model"])) for run in kept]
+
+
+def _with_shown_names(options: Options, runs: Sequence[Run]) -> Options:
+    """The options, with each name in `order` and `compare` spelt as the report shows it."""
     aliases = {
         alias: shown(run[key])
         for run in runs
         for key in (*_NAMED, "control")
         for alias in _spellings(run, key)
     }
-    order = [n for item in options.order for n in ([item] if item in aliases else item.split(","))]
+    order = []
+    for item in options.order:
+        order += [item] if item in aliases else item.split(",")
     require("order", order, aliases)
-    resolved = {
-        "order": tuple(aliases[name] for name in order),
-        "compare": tuple(tuple(aliases.get(n, n) for n in pair) for pair in options.compare),
-    }
-    options = options.model_copy(update=resolved)
-    runs = sorted((replace(run, options=options) for run in runs), key=place_in_order)
-    kept = runs
-    for key, values in options.runs.items():
-        kept = _filter(kept, runs, key, values, root)
-    _check(kept, options)
-    # Numbered among all that the folder holds, so that a model keeps its colour between reports.
-    models = _models(runs if len(_models(runs)) <= len(COLOURS) else kept)
-    hues = {model: hue for hue, model in enumerate(models) if len(models) > 1}
-    return [replace(run, hue=hues.get(run["model"])) for run in kept]
+    compare = tuple(tuple(aliases.get(name, name) for name in pair) for pair in options.compare)
+    return options.model_copy(update={"order": tuple(map(aliases.get, order)), "compare": compare})
 
 
 def _models(runs: Sequence[Run]) -> list[str]:
-    own = (run for run in runs if applies(run, "model"))
-    ranked = sorted(own, key=lambda run: (place_in_order(run, "model"), run.results.run["model"]))
-    return list(dict.fromkeys(run["model"] for run in ranked))
+    readers = [run for run in runs if applies(run, "model")]
+    readers.sort(key=lambda run: (place_in_order(run, "model"), run.results.run["model"]))
+    return list(dict.fromkeys(run["model"] for run in readers))
 
 
 def _spellings(run: Run, key: str) -> set[str]:
     """The ways in which a user may write the value of a setting."""
     values = [run[key], run.results.run.get(key, run[key])]
-    values += [run["model.name"]] if key == "model" and run["model.name"] else []
+    if key == "model" and run["model.name"]:
+        values.append(run["model.name"])
     found = {text for value in values for text in (str(value), shown(value))}
-    if run[key] is None or isinstance(run[key], bool):
-        found.add("null" if run[key] is None else str(run[key]).lower())
+    if run[key] is None:
+        found.add("null")
+    elif isinstance(run[key], bool):
+        found.add(str(run[key]).lower())
     return found
 
 
 def _short_names(runs: Sequence[Run], options: Options) -> dict[str, str]:
+    """From the label of a model or probe to the name that the user gave it."""
     known = {(run[key], text) for run in runs for key in _NAMED for text in _spellings(run, key)}
     require("names", options.names, (text for _, text in known))
     short = {label: options.names[text] for label, text in sorted(known) if text in options.names}
     short |= {label: options.names[label] for label, _ in known if label in options.names}
     for key in _NAMED:
-        for name, some in group_by(runs, lambda run: short.get(run[key], run[key])).items():  # noqa: B023
-            if len(labels := sorted({run[key] for run in some})) > 1 or not name.strip():
+        labels_of: dict[str, list[str]] = {}
+        for label in sorted({run[key] for run in runs}):
+            labels_of.setdefault(short.get(label, label), []).append(label)
+        for name, labels in labels_of.items():
+            if len(labels) > 1 or not name.strip():
                 raise ProbesError(
                     f"names: {' and '.join(labels)} would be called {name!r}. "
                     f"Give each {key} a name of its own."
@@ -93,12 +108,17 @@ def _short_names(runs: Sequence[Run], options: Options) -> dict[str, str]:
 def _filter(
     kept: list[Run], runs: Sequence[Run], condition: str, values: Sequence[str], root: Path
 ) -> list[Run]:
-    """A baseline stays if the setting does not apply to it, as `layer` does not to `linear`."""
-    key, negated = condition.removesuffix("!"), condition.endswith("!")
+    """Those of `kept` that meet one condition, such as "layer" or its negation, "layer!".
+
+    A baseline stays if the setting does not apply to it, as `layer` does not to `linear`.
+    """
+    key = condition.removesuffix("!")
+    is_negated = condition.endswith("!")
 
     def texts(run: Run) -> set[str]:
-        own = {"folder": run.folder.relative_to(root).as_posix(), "job": run.results.job}
-        return {own[key]} if key in own else _spellings(run, key)
+        if key == "folder":
+            return {run.folder.relative_to(root).as_posix()}
+        return {run.results.job} if key == "job" else _spellings(run, key)
 
     def matches(run: Run, value: str) -> bool:
         return any(text == value or fnmatchcase(text, value) for text in texts(run))
@@ -110,16 +130,18 @@ def _filter(
         )
     unmatched = (value for value in values if not any(matches(run, value) for run in runs))
     require(f"runs, {key}", unmatched, (text for run in runs for text in texts(run)))
+
     judged = [run for run in kept if applies(run, key)] or kept
-    passing = {run for run in judged if any(matches(run, value) for value in values) != negated}
+    passing = {run for run in judged if any(matches(run, value) for value in values) != is_negated}
     if not passing:
         raise ProbesError(f"runs: no run is left after {condition}={','.join(values)}. Remove it.")
     corpora = {run.results.data.corpus for run in passing}
-    spared = {run for run in kept if not applies(run, key) and run.results.data.corpus in corpora}
-    return [run for run in kept if run in passing or run in spared]
+    exempt = {run for run in kept if not applies(run, key) and run.results.data.corpus in corpora}
+    return [run for run in kept if run in passing or run in exempt]
 
 
 def _check(runs: Sequence[Run], options: Options) -> None:
+    """Refuse a metric, split, axis or grouping that the chosen runs do not have."""
     scores = [key.rpartition("/") for run in runs for key in run.results.metrics]
     require("metrics", options.metrics, (metric for _, _, metric in scores))
     require("split", filter(None, [options.split]), (split for split, _, _ in scores))

@@ -1,6 +1,7 @@
 """Where a run's checkpoint lies in training, and the user's `emergence.yaml`."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Self
@@ -24,6 +25,8 @@ _MULTIPLES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}
 
 
 class Axis(Settings):
+    """What `emergence.yaml` says: the unit in which training is counted."""
+
     unit: str = "steps"
     per_step: Rate = 1.0  # how much of `unit` the model takes in at each step
     child: tuple[Rate, Rate] | None = None  # the least and the most that a child gets, in `unit`
@@ -39,6 +42,8 @@ class Axis(Settings):
 
 @dataclass(frozen=True)
 class Stage:
+    """A checkpoint's place in one training run."""
+
     family: str  # the hub id, or the folder that holds the checkpoints
     step: float
 
@@ -50,7 +55,8 @@ def stage_of(run: Run) -> Stage | None:
         return None
     path = PurePath(name)
     for label in (revision or "", path.name):
-        if match := _NAMED_STEP.search(label) or _BARE_STEP.fullmatch(label):
+        match = _NAMED_STEP.search(label) or _BARE_STEP.fullmatch(label)
+        if match:
             # What precedes the step in a name, such as "seed1-", tells training runs apart.
             prefix = _EPOCH.sub("", label[: match.start()]).strip("-_.")
             family = name if label == revision else str(path.parent / prefix)
@@ -58,15 +64,26 @@ def stage_of(run: Run) -> Stage | None:
     return None
 
 
+def last_checkpoints(runs: Sequence[Run]) -> list[Run]:
+    """The runs, without those on a checkpoint that a later one of the same model follows."""
+    stages = {run: stage_of(run) for run in runs}
+    last: dict[str, float] = {}
+    for stage in filter(None, stages.values()):
+        last[stage.family] = max(stage.step, last.get(stage.family, 0))
+    return [run for run, stage in stages.items() if not stage or stage.step == last[stage.family]]
+
+
 def read_axis(run_folder: Path) -> Axis:
     """The nearest `emergence.yaml` above a run, or plain steps."""
     for folder in run_folder.absolute().parents[:_LEVELS_UP]:
-        if (path := folder / AXIS_FILE).is_file():
-            try:
-                values = yaml.safe_load(path.read_bytes()) or {}
-                if not isinstance(values, dict):
-                    raise ProbesError("write one `key: value` on each line.")
-                return Axis.parse(values)
-            except (OSError, yaml.YAMLError, ProbesError) as error:
-                raise file_error(path, None, first_line(error).strip()) from None
+        path = folder / AXIS_FILE
+        if not path.is_file():
+            continue
+        try:
+            values = yaml.safe_load(path.read_bytes()) or {}
+            if not isinstance(values, dict):
+                raise ProbesError("write one `key: value` on each line.")
+            return Axis.parse(values)
+        except (OSError, yaml.YAMLError, ProbesError) as error:
+            raise file_error(path, None, first_line(error).strip()) from None
     return Axis()

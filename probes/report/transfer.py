@@ -3,17 +3,15 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
 from scipy.linalg import subspace_angles
 
-from probes.figures.style import new_figure, wrap
 from probes.metrics.names import display_name, headline_metrics, is_share
 from probes.report.blocks import Cell, Chart, Section, Table
 from probes.report.comparison import control_of
@@ -27,12 +25,9 @@ from probes.report.contrasts import (
     score_cell,
     seed_groups,
 )
+from probes.report.heat_map import heat_map
 from probes.report.runs import Run, group_by, mean_score, same_except
 from probes.runs.results import PROBE, is_intact
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 CHAIN = "chain baseline"
 ABOUT = (
@@ -42,34 +37,45 @@ ABOUT = (
 )
 
 
-@dataclass
 class _Matrix:
-    """Rows and columns are told apart by their content, and not by what they are called."""
+    """One probe's runs, by the data that it was trained on (rows) and scored on (columns).
 
-    rows: dict[Hashable, str] = field(default_factory=dict)
-    columns: dict[Hashable, str] = field(default_factory=dict)
-    # The run of each seed, and the split in which it holds the score.
-    cells: dict[tuple[Hashable, Hashable], list[tuple[Run, str]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
+    Rows and columns are told apart by their content, and not by what they are called.
+    """
 
-    def add(self, run: Run) -> None:
-        results, whole = run.results, headline_split(run)
-        source, settings = results.origin, results.config["dataset"]
-        row = source.digests["train"]
-        self.rows.setdefault(row, _data_name(source.settings, "train", source.provenance))
-        for split in [s for s in results.data.units if s.startswith(f"{whole}/")] or [whole]:
-            column = (results.data.digests[split], json.dumps(results.conventions, sort_keys=True))
-            name = _data_name(settings, split, run.provenance, run.is_fit)
-            self.columns.setdefault(column, name)
-            self.cells[row, column].append((run, split))
+    def __init__(self, runs: Sequence[Run]) -> None:
+        rows: dict[Hashable, str] = {}
+        columns: dict[Hashable, str] = {}
+        # The run of each seed, and the split in which it holds the score.
+        self.cells: dict[tuple[Hashable, Hashable], list[tuple[Run, str]]] = defaultdict(list)
+        for run in runs:
+            results, origin = run.results, run.results.origin
+            row = run.training_data
+            rows.setdefault(row, _data_name(origin.settings, "train", origin.provenance))
+            whole = headline_split(run)
+            treebanks = [split for split in results.data.units if split.startswith(f"{whole}/")]
+            for split in treebanks or [whole]:
+                column = (
+                    results.data.digests[split],
+                    json.dumps(results.conventions, sort_keys=True),
+                )
+                name = _data_name(results.config["dataset"], split, run.provenance, run.is_fit)
+                columns.setdefault(column, name)
+                self.cells[row, column].append((run, split))
+        self.rows = _distinct(rows)
+        self.columns = _distinct(columns)
 
-    def scored(self, rows: Sequence[Hashable], column: Hashable, metric: str) -> "_Score":
+    def scored(
+        self, rows: Sequence[Hashable], column: Hashable, metric: str
+    ) -> tuple[list[Run], str]:
         """The runs that have this metric, and its key. Each seed counts once."""
         found = [(r, f"{split}/{metric}") for row in rows for r, split in self.cells[row, column]]
         found = [(run, key) for run, key in found if key in run.results.metrics]
-        seeds = {run["seed"]: run for run, key in found if key == found[0][1]}
-        return list(seeds.values()), found[0][1] if found else ""
+        if not found:
+            return [], ""
+        first_key = found[0][1]
+        seeds = {run["seed"]: run for run, key in found if key == first_key}
+        return list(seeds.values()), first_key
 
     def is_unseen(self, row: Hashable, column: Hashable) -> bool:
         """Whether the column is a treebank that the row's probe was not trained on."""
@@ -79,49 +85,48 @@ class _Matrix:
         )
 
 
-_Score = tuple[list[Run], str]
-
-
 def transfer_sections(runs: Sequence[Run]) -> list[Section]:
+    """A matrix for each probe that was scored on other data, and a table for other weights."""
     plain = [run for run in runs if run["analysis"] is None and not control_of(run).own_gold]
-    own = [run for run in plain if not run["other_weights"]]
-    alike = group_by(sorted(own, key=_place), _probe_settings).values()
-    groups = [group for group in alike if any(map(_is_transfer, group))]
+    on_own_weights = sorted((run for run in plain if not run["other_weights"]), key=_place)
+    by_probe = group_by(on_own_weights, _on_any_data).values()
+    groups = [group for group in by_probe if any(map(_is_transfer, group))]
     keys = naming_keys([group[0] for group in groups], ignored=["dataset"])
     blocks: list[str | Table | Chart] = []
     for number, group in enumerate(groups, 1):
-        matrix = _Matrix()
-        for run in group:
-            matrix.add(run)
+        matrix = _Matrix(group)
         title = ", ".join(map("=".join, zip(keys, names(group[0], keys), strict=True)))
         for metric in _metrics(group[0]):
             blocks += _scores(matrix, metric, f"transfer_{number}_{metric}", title)
         blocks += _angles(matrix, f"transfer_{number}_angles", title)
         blocks += _unseen_relations(matrix)
-    return [Section("Transfer", [ABOUT, *blocks])] * bool(blocks) + _other_weights(plain)
+    sections = [Section("Transfer", [ABOUT, *blocks])] if blocks else []
+    return sections + _other_weights(plain)
 
 
 def _place(run: Run) -> tuple[Any, ...]:
     """Fits first, so that a probe's own data leads its row. Single treebanks precede the rest."""
-    only, held = (_listed(run.results.origin.settings.get(k)) for k in ("train_on", "hold_out"))
-    return not run.is_fit, not only, only, held
+    settings = run.results.origin.settings
+    trained_on = _listed(settings.get("train_on"))
+    return not run.is_fit, not trained_on, trained_on, _listed(settings.get("hold_out"))
 
 
 def _metrics(run: Run) -> list[str]:
+    """Its headline metric, and one for relations if it has any."""
     present = {key.rpartition("/")[2] for key in run.results.metrics}
-    main = headline_metrics(present)[:1]
-    return main + [metric for metric in ("las", "tree_las") if metric in present][:1]
+    labelled = [metric for metric in ("las", "tree_las") if metric in present]
+    return headline_metrics(present)[:1] + labelled[:1]
 
 
 def _is_transfer(run: Run) -> bool:
     if any("/" in split for split in run.results.data.units):
         return True
-    own = run.results.origin.digests.values()
-    return not run.is_fit and run.results.data.digests[headline_split(run)] not in own
+    scored = run.results.data.digests[headline_split(run)]
+    return not run.is_fit and scored not in run.results.origin.digests.values()
 
 
-def _probe_settings(run: Run) -> tuple[str, str]:
-    """A key shared by one probe's runs on any data."""
+def _on_any_data(run: Run) -> tuple[str, str]:
+    """A key shared by one probe's runs, whatever they were trained and scored on."""
     files = ("model.train", "model.dev", "model.test")
     return same_except(run, "dataset", "seed", "precision", "model.revision", *files), run.weights
 
@@ -131,108 +136,133 @@ def _data_name(settings: Mapping[str, Any], split: str, provenance: str, fit: bo
 
     A fit's label names its training data, which its test file may have nothing to do with.
     """
-    own_label = settings["label"] != settings["kind"]
+    has_label = settings["label"] != settings["kind"]
     if "/" in split:
         name = split.partition("/")[2].removeprefix("UD_")
     elif settings["kind"] == "treebanks":
-        only, held = (_listed(settings.get(key)) for key in ("train_on", "hold_out"))
-        name = (only or _listed(settings.get("include")) or "all") + (held and f" but {held}")
-    elif settings.get(split) and (fit or not own_label):
+        name = _listed(settings.get("train_on")) or _listed(settings.get("include")) or "all"
+        if settings.get("hold_out"):
+            name += f" but {_listed(settings['hold_out'])}"
+    elif settings.get(split) and (fit or not has_label):
         name = _file_name(settings[split])
-    elif not own_label and settings.get("train"):
+    elif not has_label and settings.get("train"):
         name = f"{_file_name(settings['train'])}, held out"
     else:
-        name = settings["label"] if own_label else settings.get("config") or settings["label"]
-        name += "" if split == "train" else f" {split}"
+        name = settings["label"] if has_label else settings.get("config") or settings["label"]
+        if split != "train":
+            name += f" {split}"
     marks = [f"first {settings['limit']}"] if settings.get("limit") else []
-    marks += [] if provenance == "gold" else [provenance]
+    if provenance != "gold":
+        marks.append(provenance)
     return f"{name} ({', '.join(marks)})" if marks else str(name)
 
 
 def _listed(given: str | list[str] | None) -> str:
-    return " + ".join(
-        n.removeprefix("UD_") for n in ([given] if isinstance(given, str) else given or ())
-    )
+    treebanks = [given] if isinstance(given, str) else given or []
+    return " + ".join(name.removeprefix("UD_") for name in treebanks)
 
 
 def _file_name(place: str) -> str:
     """With its folder, if its own name says only which split it is."""
     path = PurePath(place.removesuffix(".gz"))
-    plain = path.stem.lower() in ("train", "dev", "test")
-    return f"{path.parent.name}/{path.stem}" if plain else path.stem
+    names_a_split = path.stem.lower() in ("train", "dev", "test")
+    return f"{path.parent.name}/{path.stem}" if names_a_split else path.stem
 
 
-def _distinct(labels: Mapping[Hashable, str]) -> list[str]:
+def _distinct(labels: Mapping[Hashable, str]) -> dict[Hashable, str]:
+    """The labels, with a number after each repeat."""
     seen: Counter[str] = Counter()
-    found = []
-    for label in labels.values():
+    found = {}
+    for key, label in labels.items():
         seen[label] += 1
-        found.append(label if seen[label] == 1 else f"{label} #{seen[label]}")
+        found[key] = label if seen[label] == 1 else f"{label} #{seen[label]}"
     return found
 
 
 def _scores(matrix: _Matrix, metric: str, name: str, title: str) -> Iterator[Table | Chart]:
+    rows = list(matrix.rows.values())
+    columns = list(matrix.columns.values())
     grid = [[matrix.scored([r], c, metric) for c in matrix.columns] for r in matrix.rows]
-    unseen = np.array([[matrix.is_unseen(r, c) for c in matrix.columns] for r in matrix.rows])
-    rows, columns = _distinct(matrix.rows), _distinct(matrix.columns)
     chain = [matrix.scored(list(matrix.rows), c, f"chain_{metric}") for c in matrix.columns]
     if any(runs for runs, _ in chain):
-        grid, rows = [*grid, chain], [*rows, CHAIN]
-    cells: list[list[str | Cell]] = [
-        [row, *(score_cell(*each) for each in line)] for row, line in zip(rows, grid, strict=True)
-    ]
-    scale, digits = (100, 1) if is_share(metric) else (1, 3)
-    scores = scale * np.array([[mean_score(*each) for each in line] for line in grid], dtype=float)
+        grid.append(chain)
+        rows.append(CHAIN)
     caption = f"{display_name(metric)} in transfer: {title}."
+
+    scale, digits = (100, 1) if is_share(metric) else (1, 3)
+    means = np.array([[mean_score(runs, key) for runs, key in line] for line in grid], dtype=float)
+    unseen = np.array([[matrix.is_unseen(r, c) for c in matrix.columns] for r in matrix.rows])
     labels = {"title": display_name(metric), "xlabel": "scored on", "ylabel": "trained on"}
-    draw = partial(heat_map, rows, columns, scores, digits, labels, np.argwhere(unseen))
-    framed = " A frame marks a treebank that the probe was not trained on." * bool(unseen.any())
+    draw = partial(heat_map, rows, columns, scale * means, digits, labels, np.argwhere(unseen))
+    framed = " A frame marks a treebank that the probe was not trained on." if unseen.any() else ""
     yield Chart(name, caption + framed, draw, title)
+
+    cells: list[list[str | Cell]] = [
+        [row, *(score_cell(runs, key) for runs, key in line)]
+        for row, line in zip(rows, grid, strict=True)
+    ]
     yield Table(name, f"{caption} With 95% intervals.", ["trained on", *columns], cells)
 
 
-def _angles(matrix: _Matrix, name: str, title: str) -> Iterator[Table | Chart]:
-    """Between the row spaces of B, for the first seed of each row that was fitted here."""
-    maps = {}
-    for row, label in zip(matrix.rows, _distinct(matrix.rows), strict=True):
+def _subspaces(matrix: _Matrix) -> dict[str, np.ndarray]:
+    """B transposed, (width, rank), for the first seed of each row that was fitted here."""
+    found = {}
+    for row, label in matrix.rows.items():
         fits = (run for c in matrix.columns for run, _ in matrix.cells[row, c] if run.is_fit)
         fit = min(fits, key=lambda run: run["seed"], default=None)
         if fit and is_intact(fit.folder, fit.results, PROBE):
-            maps[label] = load_file(fit.folder / PROBE).get("projection.weight")
-    spaces = {label: each.astype(float).T for label, each in maps.items() if each is not None}
-    if len(spaces) < 2:
+            tensors = load_file(fit.folder / PROBE)
+            if "projection.weight" in tensors:
+                found[label] = tensors["projection.weight"].astype(float).T
+    return found
+
+
+def _mean_angle(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.degrees(subspace_angles(first, second).mean()))
+
+
+def _angles(matrix: _Matrix, name: str, title: str) -> Iterator[Table | Chart]:
+    """The mean principal angle between each two rows' subspaces."""
+    subspaces = _subspaces(matrix)
+    if len(subspaces) < 2:
         return
-    labels, bases, angles = list(spaces), list(spaces.values()), np.full((len(spaces),) * 2, np.nan)
+    labels = list(subspaces)
+    bases = list(subspaces.values())
+    angles = np.full((len(bases), len(bases)), np.nan)
     for one, other in combinations(range(len(bases)), 2):
-        mean = np.degrees(subspace_angles(bases[one], bases[other]).mean())
-        angles[one, other] = angles[other, one] = mean
+        angles[one, other] = angles[other, one] = _mean_angle(bases[one], bases[other])
     random = np.random.default_rng(0).normal(size=(2, *bases[0].shape))
-    apart = np.degrees(subspace_angles(*random).mean())
-    chance = f"Random subspaces of this size lie {apart:.1f}° apart."
+    chance = f"Random subspaces of this size lie {_mean_angle(*random):.1f}° apart."
     caption = (
         f"Mean principal angle between the probes' subspaces, in degrees: {title}. {chance} "
         "Probes that share training data lie closer for that reason alone."
     )
+
     titles = {"title": "Mean principal angle (°)", "xlabel": "trained on", "ylabel": "trained on"}
-    draw = partial(heat_map, labels, labels, angles, 1, titles, ())
-    cells = [[Cell(f"{x:.1f}", numbers={"": x}) for x in line] for line in np.nan_to_num(angles)]
-    rows: list[list[str | Cell]] = [
-        [label, *line] for label, line in zip(labels, cells, strict=True)
-    ]
+    draw = partial(heat_map, labels, labels, angles, 1, titles)
     yield Chart(name, caption, draw, f"{title}. {chance}")
+
+    rows: list[list[str | Cell]] = [
+        [label, *(Cell(f"{angle:.1f}", numbers={"": angle}) for angle in line)]
+        for label, line in zip(labels, np.nan_to_num(angles), strict=True)
+    ]
     yield Table(name, caption, ["trained on", *labels], rows)
 
 
-def _unseen_relations(matrix: _Matrix) -> list[str]:
-    rows = dict(zip(matrix.rows, _distinct(matrix.rows), strict=True))
-    columns = dict(zip(matrix.columns, _distinct(matrix.columns), strict=True))
-    return [
-        f"{rows[row]} → {columns[column]}. {note}"
-        for (row, column), runs in matrix.cells.items()
-        for run, split in runs[:1]
-        for note in run.results.notes
-        if note.startswith(f"Relations in {split} ")
-    ]
+def _unseen_relations(matrix: _Matrix) -> Iterator[str]:
+    """A line for each cell whose data has relations that its probe never saw."""
+    for (row, column), runs in matrix.cells.items():
+        for run, split in runs[:1]:
+            words = run.results.counts.get(f"{split}/unseen_relations")
+            if not words:
+                continue
+            by_relation = run.results.breakdowns.get(f"{split}/unseen_relations", {})
+            counts = Counter({name: int(stratum["count"]) for name, stratum in by_relation.items()})
+            named = ", ".join(f"{name} ({count})" for name, count in counts.most_common())
+            yield (
+                f"{matrix.rows[row]} → {matrix.columns[column]}. Relations that were not seen in "
+                f"training count as errors: {named or f'{words:,} words'}."
+            )
 
 
 def _other_weights(runs: Sequence[Run]) -> list[Section]:
@@ -241,28 +271,27 @@ def _other_weights(runs: Sequence[Run]) -> list[Section]:
     def question(run: Run) -> Hashable:
         return same_sentences(run, "model", "other_weights", "precision", "seed")
 
-    def peers(seeds: list[Run], weights: dict[str, Any]) -> list[Run]:
+    def trained_on(weights: Mapping[str, Any], seeds: Sequence[Run]) -> list[Run]:
+        """The same seeds of the same probe, trained and scored on these weights."""
         alike = (r for r in runs if not r["other_weights"] and question(r) == question(seeds[0]))
         found = {run["seed"]: run for run in alike if run.results.weights == weights}
         return [found[run["seed"]] for run in seeds if run["seed"] in found]
 
-    frozen = group_by(
-        (run for run in runs if run["other_weights"]),
-        lambda run: json.dumps(run.results.origin.weights, sort_keys=True),
-    )
+    frozen = [run for run in runs if run["other_weights"]]
+    by_origin = group_by(frozen, lambda run: json.dumps(run.results.origin.weights, sort_keys=True))
     probes = []
-    for seeds in (seeds for some in frozen.values() for seeds in seed_groups(some)):
-        first, split = seeds[0], headline_split(seeds[0])
-        before, afresh = (peers(seeds, r.weights) for r in (first.results.origin, first.results))
-        rows: list[list[str | Cell]] = [
-            [
-                *(first.results.origin.model["label"], split, display_name(metric)),
-                *(score_cell(side, f"{split}/{metric}") for side in (before, seeds, afresh)),
-                difference_cell(seeds, f"{split}/{metric}", before, f"{split}/{metric}"),
-            ]
-            for metric in _metrics(first)
-        ]
-        probes.append((first, rows))
+    for seeds in (seeds for alike in by_origin.values() for seeds in seed_groups(alike)):
+        results = seeds[0].results
+        split = headline_split(seeds[0])
+        at_home = trained_on(results.origin.weights, seeds)
+        refitted = trained_on(results.weights, seeds)
+        rows: list[list[str | Cell]] = []
+        for metric in _metrics(seeds[0]):
+            key = f"{split}/{metric}"
+            about = [results.origin.model["label"], split, display_name(metric)]
+            scores = [score_cell(side, key) for side in (at_home, seeds, refitted)]
+            rows.append([*about, *scores, difference_cell(seeds, key, at_home, key)])
+        probes.append((seeds[0], rows))
     if not probes:
         return []
     header = ["trained on", "split", "metric", "Own model", "Frozen", "Refitted", "Frozen - own"]
@@ -271,32 +300,3 @@ def _other_weights(runs: Sequence[Run]) -> list[Section]:
         "other, if there is one. With 95% intervals; those of the difference are paired."
     )
     return [Section("Other weights", [probe_table("other_weights", caption, header, probes)])]
-
-
-def heat_map(
-    rows: Sequence[str],
-    columns: Sequence[str],
-    values: np.ndarray,
-    digits: int,
-    labels: Mapping[str, str],
-    framed: Any,
-) -> "Figure":
-    """`values` is (rows, columns), with NaN for a pair that was not scored."""
-    from matplotlib.patches import Rectangle
-
-    figure = new_figure(max(3.3, 1.7 + 0.42 * len(columns)), 1.7 + 0.3 * len(rows))
-    axes = figure.subplots()
-    shades = np.asarray(axes.imshow(values, cmap="Blues", aspect="auto").norm(values))
-    for (row, column), value in np.ndenumerate(values):
-        text = "" if np.isnan(value) else f"{value:.{digits}f}"
-        colour = "white" if shades[row, column] > 0.6 else "black"
-        axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
-    for row, column in framed:
-        corner = (column - 0.46, row - 0.45)
-        axes.add_patch(Rectangle(corner, 0.92, 0.9, fill=False, edgecolor="#E69F00", linewidth=1.2))
-    across, down = ([wrap(name, 1.3, 8) for name in side] for side in (columns, rows))
-    axes.set_xticks(range(len(columns)), across, rotation=40, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(len(rows)), down)
-    axes.set(**labels)
-    axes.spines[:].set_visible(False)
-    return figure

@@ -1,0 +1,103 @@
+"""Scores with intervals for each kind of word, from the per-word files of a probe's seeds."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probes.metrics.compare import interval
+from probes.metrics.statistic import Statistic
+from probes.report.runs import Estimate, Run
+from probes.runs.results import is_intact
+
+WORD_METRICS = ("uuas", "tree_las")
+FEWEST_UNITS = 5  # a stratum that occurs in fewer documents gets no interval
+
+_LONGEST_ARC = 10
+_DEEPEST = 8
+_LENGTHS = ("01-10", "11-20", "21-30", "31-40", "41-50", "51+")  # as results.json has them
+
+Strata = dict[str, tuple[Estimate, float]]  # each with its count
+
+
+@dataclass(frozen=True)
+class Words:
+    """The scored words of a split. Every array is (words,)."""
+
+    units: np.ndarray  # the document or sentence that each is resampled with
+    right: dict[str, np.ndarray]  # by metric
+    strata: dict[str, np.ndarray]  # by aspect, such as "relation"
+
+
+def read_words(run: Run, split: str) -> Words | None:
+    """From scores/SPLIT-words.csv, if the run has one that says which edges were found."""
+    name = f"scores/{split}-words.csv"
+    if not all(is_intact(run.folder, run.results, n) for n in (name, f"scores/{split}.csv")):
+        return None
+    with (run.folder / name).open(encoding="utf-8", newline="") as file:
+        table = {column[0]: column[1:] for column in zip(*csv.reader(file), strict=True)}
+    if not set(table.get("found", [""])) <= {"0", "1"} or "1" not in table["scored"]:
+        return None
+    is_scored = np.array(table["scored"]) == "1"
+
+    def column(name: str) -> np.ndarray:
+        return np.asarray(np.array(table[name])[is_scored])
+
+    sentences = column("sentence").astype(int)
+    lengths = np.bincount(np.array(table["sentence"], int))[sentences]
+    statistic = run.statistic(f"{split}/uuas")
+    documents = statistic.documents if statistic else None
+    right_head = column("head") == column("gold_head")
+    right_relation = column("relation") == column("gold_relation")
+    return Words(
+        units=sentences if documents is None else documents[sentences],
+        right={"uuas": column("found") == "1", "tree_las": right_head & right_relation},
+        strata={
+            "relation": column("gold_relation"),
+            "arc_length": _capped(column("arc_length"), _LONGEST_ARC),
+            "sentence_length": np.array(_LENGTHS)[((lengths - 1) // 10).clip(max=5)],
+            "depth": _capped(column("depth"), _DEEPEST),
+        },
+    )
+
+
+def by_stratum(seeds: Sequence[Words], metric: str) -> dict[str, Strata]:
+    """For each aspect, the metric in each of its strata. The seeds share their words."""
+    units = seeds[0].units
+    found: dict[str, Strata] = {}
+    for aspect, strata in seeds[0].strata.items():
+        found[aspect] = {}
+        for stratum in np.unique(strata).tolist():
+            inside = strata == stratum
+            totals = np.bincount(units, inside)
+            shares = [_Share(np.bincount(units, inside & s.right[metric]), totals) for s in seeds]
+            bounds = interval(*shares) if np.count_nonzero(totals) >= FEWEST_UNITS else None
+            mean = float(np.mean([words.right[metric][inside] for words in seeds]))
+            found[aspect][stratum] = Estimate(mean, bounds, None, len(seeds)), float(inside.sum())
+    return found
+
+
+def _capped(values: np.ndarray, most: int) -> np.ndarray:
+    """Names that sort in order: "01", "02", and so on up to, say, "10+"."""
+    names = np.array([*(f"{value:02}" for value in range(most)), f"{most:02}+"])
+    return np.asarray(names[values.astype(float).astype(int).clip(max=most)])
+
+
+class _Share(Statistic):
+    """Right words over all words, each summed by unit, (units,)."""
+
+    def __init__(self, right: np.ndarray, totals: np.ndarray) -> None:
+        self.units = len(totals)
+        self.right = right
+        self.totals = totals
+
+    def values(self, weights: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return np.asarray(weights @ self.right / (weights @ self.totals))
+
+    def limits(self) -> tuple[float, float]:
+        return 0, 1
+
+    def trials(self) -> float:
+        return float(self.totals.sum())
