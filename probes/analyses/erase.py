@@ -1,6 +1,7 @@
 """Does the model need the probe's subspace more than it needs any other of that rank?"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -35,6 +36,7 @@ from probes.report.table import RunTable
 from probes.scoring.base import Scored
 
 PREFIXES = {"intact": "", "erased": "erased_", "random": "random_", "order": "order_"}
+_INTACT_ON_CURVE = "pair_acc_at_0"
 ABOUT = (
     "The probe's subspace is removed inside the running model. Any edit does harm, so a drop alone "
     "means nothing: the test is the paired difference from removing a random subspace of the same "
@@ -48,6 +50,7 @@ class Erase(EditingAnalysis):
 
     nll_limit: Positive | None = 500
     curve: tuple[Dose, ...] = (0.5,)
+    curve_limit: Positive | None = later(200)  # items
     refit: bool = True
     # How many of the draws also get the costly measures: nll, a refit and the dose curve.
     detail_draws: Positive = later(2)
@@ -71,10 +74,9 @@ class Erase(EditingAnalysis):
             scored.metrics[f"{name}_variance"] = (1 - (1 - self.dose) ** 2) * share
 
         conditions |= self._erasing(subspaces, self.dose)
-        for dose in sorted(set(self.curve) - {0, self.dose}):
-            conditions |= {(name, dose): c for name, c in self._erasing(detailed, dose).items()}
         margins = regrouped(self.margins(members(conditions)), conditions)
         self._add_pairs(scored, margins)
+        self._add_curve(scored, margins, detailed)
         return self.outcome(split.name, scored, self._files(evaluation, scored, margins))
 
     def _erasing(
@@ -112,21 +114,51 @@ class Erase(EditingAnalysis):
                 score.own_unit = whole.unit
         return {metric: scores}
 
-    def _add_pairs(self, scored: Scored, margins: Mapping[Any, np.ndarray]) -> None:
-        """`margins` holds (subspaces, items) for each condition, or (condition, dose)."""
-        at_full_dose = {}
-        for key, rows in margins.items():
-            name = key if key in PREFIXES else key[0]
-            values = rows if name == "random" else rows[0]
-            if key in PREFIXES:
-                self.add_pair_scores(scored, PREFIXES[name], values)
-                at_full_dose[name] = values
-            else:
-                scored.metrics[_at_dose(*key)] = self.metric(values > 0)
-        right = {name: self.metric(values > 0) for name, values in at_full_dose.items()}
+    def _add_pairs(self, scored: Scored, margins: Mapping[str, np.ndarray]) -> None:
+        """`margins` holds (subspaces, items) for each condition."""
+        by_item = {name: _draws_or_only(name, rows) for name, rows in margins.items()}
+        for name, values in by_item.items():
+            self.add_pair_scores(scored, PREFIXES[name], values)
+        right = {name: self.metric(values > 0) for name, values in by_item.items()}
         _add_with_contrasts(scored, "pair_acc", right)
-        margin = {name: self.metric(values) for name, values in at_full_dose.items()}
+        margin = {name: self.metric(values) for name, values in by_item.items()}
         _add_with_contrasts(scored, "pair_margin", margin)
+
+    def _add_curve(
+        self,
+        scored: Scored,
+        margins: Mapping[str, np.ndarray],
+        subspaces: Mapping[str, Sequence[Subspace]],
+    ) -> None:
+        """Add the accuracy at every dose of the curve, all on the same evenly spaced items."""
+        doses = sorted(set(self.curve) - {0, self.dose})
+        if not doses:
+            return
+        total = len(self._suite.items)
+        count = min(total, self.curve_limit or total)
+        chosen = [index * total // count for index in range(count)]
+        if count < total:
+            scored.notes.append(
+                f"The dose curve is on {count:,} of the {total:,} items, evenly spaced. "
+                "analysis.curve_limit=null takes all."
+            )
+        sample = self.model_copy()
+        sample._suite = replace(self._suite, items=[self._suite.items[i] for i in chosen])
+        sample._straddling = []
+
+        conditions = {
+            (name, dose): group
+            for dose in doses
+            for name, group in self._erasing(subspaces, dose).items()
+        }
+        counts = self._model.counts.copy()
+        found = regrouped(sample.margins(members(conditions)), conditions)
+        self._model.counts = counts  # these items were counted when all were scored
+        for name, group in subspaces.items():
+            found[name, self.dose] = margins[name][: len(group), chosen]
+        scored.metrics[_INTACT_ON_CURVE] = sample.metric(margins["intact"][0, chosen] > 0)
+        for (name, dose), rows in found.items():
+            scored.metrics[_at_dose(name, dose)] = sample.metric(_draws_or_only(name, rows) > 0)
 
     def _files(
         self, evaluation: Evaluation, scored: Scored, margins: Mapping[Any, np.ndarray]
@@ -139,7 +171,7 @@ class Erase(EditingAnalysis):
         ]
         lines = {
             name: {dose: charts.point(scored.metrics[metric]) for dose, metric in curve.items()}
-            for name, curve in _curves(self.dose, self.curve).items()
+            for name, curve in _curves(self.dose, self.curve, scored.metrics).items()
         }
         key = f"{evaluation.split_name}/pair_acc"
         figure = charts.run_figure(evaluation, "erase", lines, "dose", key)
@@ -154,7 +186,9 @@ class Erase(EditingAnalysis):
             for name in CONTROLS
         }
         losses = (f"{LABELS[n].lower()} {cell(seeds, f'{p}nll').text}" for n, p in PREFIXES.items())
-        return beats_controls(seeds, USED, tests, sign=-1, note=f"NLL: {', '.join(losses)}")
+        return beats_controls(
+            seeds, USED, tests, sign=-1, note=f"NLL by what is erased: {', '.join(losses)}"
+        )
 
     @classmethod
     def sections(cls, runs: Sequence[Run]) -> list[Section]:
@@ -174,7 +208,9 @@ class Erase(EditingAnalysis):
                 metrics = {name: prefix + metric for name, prefix in PREFIXES.items()}
                 blocks += charts.sweep_charts(runs, f"erase_{metric}", title, metric, metrics)
         panels = {title: _dose_lines(s) for title, s in charts.titled(ordered(runs)).items()}
-        caption = "Pair accuracy by dose, with 95% intervals."
+        caption = (
+            "Pair accuracy by dose, on at most analysis.curve_limit items, with 95% intervals."
+        )
         blocks += charts.line_charts(
             "erase_doses", caption, panels, "dose", key_of(runs[0], "pair_acc")
         )
@@ -197,19 +233,31 @@ def _at_dose(condition: str, dose: float) -> str:
     return f"{condition}_pair_acc_at_{dose:g}"
 
 
-def _curves(dose: float, others: Sequence[float]) -> dict[str, dict[float, str]]:
-    """The metric of each condition at each dose."""
-    return {
-        name: {d: _at_dose(name, d) for d in others} | {0: "pair_acc", dose: f"{name}_pair_acc"}
-        for name in ("erased", *CONTROLS)
-    }
+def _draws_or_only(condition: str, rows: np.ndarray) -> np.ndarray:
+    """From (subspaces, items): every row of the random control, or the one row of any other."""
+    return rows if condition == "random" else np.asarray(rows[0])
+
+
+def _curves(
+    dose: float, others: Sequence[float], metrics: Container[str]
+) -> dict[str, dict[float, str]]:
+    """The metric of each condition at each dose, for a run that has `metrics`."""
+    curves = {}
+    for name in ("erased", *CONTROLS):
+        if _INTACT_ON_CURVE in metrics:
+            ends = {0: _INTACT_ON_CURVE, dose: _at_dose(name, dose)}
+        else:  # the curve has only its ends, or an earlier version scored it on all the items
+            ends = {0: "pair_acc", dose: f"{name}_pair_acc"}
+        curves[name] = {other: _at_dose(name, other) for other in others} | ends
+    return curves
 
 
 def _dose_lines(seeds: Sequence[Run]) -> dict[str, Line]:
     settings = seeds[0].results.analysis or {}
+    held = {key.partition("/")[2] for key in seeds[0].results.metrics}
     return {
         name: charts.line_of({dose: (seeds, metric) for dose, metric in curve.items()})
-        for name, curve in _curves(settings["dose"], settings["curve"]).items()
+        for name, curve in _curves(settings["dose"], settings["curve"], held).items()
     }
 
 

@@ -17,6 +17,8 @@ Data = tuple[Sequence[str], Sequence[Sequence[Any]]]  # a header, and rows
 
 @dataclass(frozen=True)
 class Cell:
+    """One entry of a table."""
+
     text: str
     detail: str = ""  # set smaller, such as an interval
     strong: bool = False
@@ -49,6 +51,8 @@ class Chart:
 
 @dataclass(frozen=True)
 class Section:
+    """A part of the page, under its own heading."""
+
     title: str
     blocks: Sequence[str | Table | Chart]  # a string is a paragraph
     warnings: Sequence[str] = ()
@@ -57,6 +61,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Report:
+    """Everything that a report shows, before it is drawn or written."""
+
     folder: Path
     sections: list[Section]
     warnings: list[str]
@@ -73,6 +79,7 @@ class Report:
 
 
 def as_cell(value: str | Cell) -> Cell:
+    """A plain text as a cell."""
     return value if isinstance(value, Cell) else Cell(value)
 
 
@@ -84,12 +91,14 @@ def scaled(metric: str, value: float) -> float:
 def score_with_interval(
     metric: str, value: float | None, bounds: Sequence[float] | None, strong: bool = False
 ) -> Cell:
+    """A score on its metric's scale, with its interval as the detail."""
     found = zip(("", "low", "high"), (value, *(bounds or ())), strict=False)
     numbers = {name: scaled(metric, number) for name, number in found if number is not None}
     return Cell(format_score(metric, value), format_interval(metric, bounds), strong, numbers)
 
 
 def run_title(results: Results) -> str:
+    """One line that says what a run is."""
     if not results.has_probe:
         return f"{(results.analysis or {}).get('label')} of {results.run['model']}"
     title = "{probe} probe on {model}, layer {layer}, rank {rank}, {dataset}".format(**results.run)
@@ -101,23 +110,26 @@ def run_title(results: Results) -> str:
 def run_table(results: Results) -> Table:
     """One run's scores, with a column for each split, or a row if there are many."""
     splits = dict.fromkeys(key.rpartition("/")[0] for key in results.metrics)
-    names = dict.fromkeys(key.rpartition("/")[2] for key in results.metrics)
+    metrics = dict.fromkeys(key.rpartition("/")[2] for key in results.metrics)
     rows: list[list[str | Cell]] = []
-    for name in sorted(names, key=lambda name: name == "loss"):
-        keys = (f"{split}/{name}" for split in splits)
-        cells = (
-            score_with_interval(name, results.metrics.get(k), results.intervals.get(k))
-            for k in keys
-        )
-        rows.append([display_name(name), *cells])
-    header = ["", *splits]
-    if any("/" in split for split in splits):
+    for metric in sorted(metrics, key=lambda metric: metric == "loss"):
+        row: list[str | Cell] = [display_name(metric)]
+        for split in splits:
+            key = f"{split}/{metric}"
+            value = results.metrics.get(key)
+            row.append(score_with_interval(metric, value, results.intervals.get(key)))
+        rows.append(row)
+
+    headings = {}
+    if any("/" in split for split in splits):  # several treebanks
         trained = "mean of those trained on"
         test = "held out" if results.config["dataset"].get("hold_out") else trained
-        header = [{"dev": f"dev, {trained}", "test": f"test, {test}"}.get(h, h) for h in header]
+        headings = {"dev": f"dev, {trained}", "test": f"test, {test}"}
+    header = ["", *(headings.get(split, split) for split in splits)]
     if len(splits) > 3:
-        turned = [list(column) for column in zip(header, *rows, strict=True)]
-        header, rows = list(map(str, turned[0])), turned[1:]
+        transposed = [list(column) for column in zip(header, *rows, strict=True)]
+        header = list(map(str, transposed[0]))
+        rows = transposed[1:]
     return Table("run", intervals_note(results), header, rows)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import PurePath
 
 from probes.metrics.compare import Comparison
 from probes.metrics.names import describe
@@ -98,9 +99,12 @@ def train_command(run: Run, **changes: object) -> str:
 
 def evaluate_command(run: Run, analysis: str, *overrides: str) -> str:
     """The command that runs an analysis on this fit, or on the fit of this analysis."""
-    origin = run.results.origin.run.replace("\\", "/").rpartition("/")[2]
-    folder = run.folder.name if run.is_fit else origin
-    return " ".join(["python evaluate.py", f"run={folder}", f"analysis={analysis}", *overrides])
+    if run.results.has_probe:
+        fit = run.folder if run.is_fit else PurePath(run.results.origin.run)
+        subject = f"run={fit.name}"
+    else:
+        subject = f"model={run.results.run['model']}"
+    return " ".join(["python evaluate.py", subject, f"analysis={analysis}", *overrides])
 
 
 def _lacking(seeds: Sequence[Run], tests: Mapping[str, str]) -> str:

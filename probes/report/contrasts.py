@@ -57,7 +57,7 @@ def same_sentences(run: Run, *free: str) -> tuple[str | None, ...]:
 def naming_keys(runs: Sequence[Run], ignored: Sequence[str] = ()) -> list[str]:
     """The usual names, and then as many further settings as it takes to tell the runs apart."""
     usual = (key for key in _ALWAYS_NAMED if key not in ignored)
-    keys = [key for key in usual if any(run[key] is not None for run in runs)]
+    keys = [key for key in usual if any(run[key] not in (None, "none") for run in runs)]
 
     def distinct(chosen: Sequence[str]) -> int:
         return len({tuple(str(run[key]) for key in chosen) for run in runs})
@@ -74,6 +74,8 @@ def names(run: Run, keys: Sequence[str]) -> list[str]:
     texts = []
     for key in keys:
         text = "" if run[key] is None else shown(run[key])
+        if key in _ALWAYS_NAMED and text == "none":  # an analysis of a model alone
+            text = ""
         if key == "dataset" and text and run.provenance != "gold":
             text += f" ({run.provenance})"
         texts.append(text)

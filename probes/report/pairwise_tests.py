@@ -175,7 +175,8 @@ def models_by_suite(table: RunTable) -> list[list[Run]]:
     suites = []
     for alike in group_by(scored, lambda run: run["analysis.items"]).values():
         # A model's intact scores are the same whichever probe or analysis led to them.
-        models = group_by(alike, lambda run: same_except(run, among=_READING))
+        fullest_first = sorted(alike, key=lambda run: -len(_item_keys(run)))
+        models = group_by(fullest_first, lambda run: same_except(run, among=_READING))
         if len(models) > 1:
             suites.append([runs[0] for runs in models.values()])
     return suites
@@ -208,10 +209,12 @@ def _item_tests(models: Sequence[Run]) -> tuple[list[list[str | Cell]], list[int
     rows: list[list[str | Cell]] = []
     starts = []
     warnings = []
-    for metric in _item_keys(models[0]):
+    for metric in _ITEM_METRICS:
         family = {}
         for first, second in pairs:
             key, second_key = (_item_keys(run).get(metric, "") for run in (first, second))
+            if not key or not second_key:
+                continue
             if same_items(first, key, second, second_key):
                 family[first, second] = compare_seeds([first], key, [second], second_key)
             else:
@@ -219,7 +222,8 @@ def _item_tests(models: Sequence[Run]) -> tuple[list[list[str | Cell]], list[int
                     f"{labels[first]} and {labels[second]} are not compared on their items, whose "
                     "scores an earlier version did not store. Run those analyses again."
                 )
-        starts.append(len(rows))
+        if family:
+            starts.append(len(rows))
         for (first, second), test in corrected(family).items():
             rows.append([labels[first], labels[second], display_name(metric), *test.cells(metric)])
     return rows, starts, warnings

@@ -60,6 +60,11 @@ class Run:
             "dataset.trained_on": None if self.is_fit else self.results.origin.digests,
         }
 
+    @cached_property
+    def known_keys(self) -> dict[Hashable, str]:
+        """What `same_except` has worked out for it so far. A large report asks many times."""
+        return {}
+
     @property
     def weights(self) -> str:
         """Names its model's weights. Every seed of an untrained model has the same name."""
@@ -127,6 +132,10 @@ def same_except(run: Run, *free: str, among: Sequence[str] = ()) -> str:
     and settings count.
     """
 
+    asked = free, tuple(among)
+    if asked in run.known_keys:
+        return run.known_keys[asked]
+
     def is_named(key: str, names: Sequence[str]) -> bool:
         return key in names or key.partition(".")[0] in names
 
@@ -135,7 +144,8 @@ def same_except(run: Run, *free: str, among: Sequence[str] = ()) -> str:
         for key, value in run.columns.items()
         if not is_named(key, free) and (not among or is_named(key, among))
     }
-    return json.dumps(kept, sort_keys=True)
+    run.known_keys[asked] = json.dumps(kept, sort_keys=True)
+    return run.known_keys[asked]
 
 
 def group_by(runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]:

@@ -46,8 +46,9 @@ def verdicts_sections(table: RunTable) -> list[Section]:
             verdicts = _from_fits(fits) + _from_analyses(analyses, fits, table)
             blocks.append((_title(series, group, table), verdicts + _untested(series, verdicts)))
     for analyses in waiting.values():  # whose fits lie elsewhere
-        names = filter(None, (shown(analyses[0]["model"]), analyses[0]["probe"]))
-        blocks.append((", ".join(names), _from_analyses(analyses, None, table)))
+        run = analyses[0]
+        title = shown(run["model"]) + (f", {run['probe']}" if run.results.has_probe else "")
+        blocks.append((title, _from_analyses(analyses, None, table)))
     if not blocks:
         return []
 
@@ -144,7 +145,8 @@ def _checked(verdict: Verdict, run: Run, fits: Decodability | None, table: RunTa
     if run in table.outdated:
         command = evaluate_command(run, run["analysis"])
         return Verdict(verdict.claim, None, f"Its probe has since been replaced: {command}")
-    if not (verdict.needs_decodable or verdict.claim in (USED, ALIGNED)):
+    needs_decodable = verdict.needs_decodable or verdict.claim in (USED, ALIGNED)
+    if not needs_decodable or not run.results.has_probe:
         return verdict
     seeds = fits.cells.get((run["layer"], run["rank"])) if fits else None
     if not fits or not seeds:

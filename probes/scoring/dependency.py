@@ -302,6 +302,9 @@ class DependencyScorer(Scorer):
         unseen = Counter({r: int(v["count"]) for r, v in by_relation.items() if r not in known})
         scored.counts["unseen_relations"] = unseen.total()
         if unseen:
+            for unit, relation, right, words in scored.breakdown("las_by_relation").records:
+                if relation in unseen:
+                    scored.breakdown("unseen_relations").add(unit, right, words, relation)
             named = ", ".join(f"{name} ({count})" for name, count in unseen.most_common())
             scored.notes.append(
                 f"Relations in {examples.split.name} that were not seen in training count as "

@@ -41,7 +41,7 @@ def test_the_report_and_compare_take_runs_with_no_probe(cli, language_model, tmp
     probes.make_report(tmp_path, out=tmp_path / "report")
     page = (tmp_path / "report" / "index.html").read_text()
     assert all(word in page for word in ("Behaviour", "gpt2", "llama"))
-    assert "None" not in page
+    assert "None" not in page.replace("None of this", "")
     assert "Pair accuracy" in cli("compare", str(tmp_path / "gpt2"), str(tmp_path / "llama")).out
 
 
@@ -82,5 +82,6 @@ def test_a_plugins_intervention_equals_editing_the_weights(language_model, tmp_p
     assert silenced.metrics["test/pair_margin"] != pytest.approx(wanted, abs=1e-3)
     results = json.loads((silenced.folder / "results.json").read_text())
     assert results["intervals"]["test/pair_margin_vs_random"]
-    probes.make_report(tmp_path, out=tmp_path / "report")
+    report = probes.make_report(tmp_path, out=tmp_path / "report")
+    assert not any("earlier version" in warning for warning in report.warnings)
     assert "Heads silenced" in (tmp_path / "report" / "index.html").read_text()

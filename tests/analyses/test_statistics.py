@@ -62,6 +62,21 @@ def test_the_table_by_paradigm(erased):
     assert list(table["Probe less random"]) == pytest.approx(list(expected))
 
 
+def test_every_point_of_the_dose_curve_is_on_the_same_items(probed, suite, tmp_path):
+    quick = {"suite": suite, "refit": False, "nll_limit": 1, "draws": 3}
+    run = evaluate(probed("gpt2"), tmp_path / "a", "erase", curve_limit=8, **quick)
+    half = evaluate(probed("gpt2"), tmp_path / "b", "erase", dose=0.5, curve=[], **quick)
+    for dose, scored in ((1, run), (0.5, half)):
+        items = pandas.read_csv(scored.folder / "scores" / "items.csv").query("draw < 2")
+        for name in ("erased", "random", "order"):
+            expected = items[items.condition == name].correct[::3].mean()
+            assert run.metrics[f"test/{name}_pair_acc_at_{dose}"] == pytest.approx(expected)
+    assert (
+        run.metrics["test/pair_acc_at_0"]
+        == items.query("condition == 'intact'").correct[::3].mean()
+    )
+
+
 def test_two_behaviour_runs_are_compared_on_their_items(cli, probed, suite, tmp_path):
     runs = [
         evaluate(probed(family), tmp_path / "both" / family, "behaviour", suite=suite, nll_limit=3)
