@@ -40,26 +40,32 @@ def announce_hardware(setup: Setup) -> None:
 
 
 class Fitted(NamedTuple):
+    """A probe that was trained together with other ranks, before its own job asked for it."""
+
     probe: Probe
     losses: dict[int, float]  # by step
-    seconds: float  # its share of the pass
+    seconds: float  # its share of the joint fit's time
 
 
 @dataclass
 class Shared:
-    """What a sweep's fits on the same vectors leave for each other."""
+    """What the fits of a sweep on the same vectors can reuse from each other."""
 
     device_cache: DeviceCache = field(default_factory=dict)
-    fitted: dict[tuple[str, int], Fitted] = field(default_factory=dict)  # by other settings, rank
+    # Keyed by a digest of all settings but the rank, and by the rank.
+    fitted: dict[tuple[str, int], Fitted] = field(default_factory=dict)
 
 
 def kept_vectors(memo: Memo) -> dict[str, Shared]:
-    """Those of the latest fit, under a name for them. Clearing this frees their memory."""
+    """The latest fit's `Shared`, under a digest of its vectors. Clear it to free the memory."""
     return memo.get("shared", dict)
 
 
 class Training:
-    """Making one checks every setting and reads the corpus; `run` does the long work."""
+    """Trains and scores one probe.
+
+    Making a `Training` checks every setting and reads the corpus, and `run` does the long work.
+    """
 
     def __init__(self, setup: Setup, other_ranks: Sequence[int] = ()) -> None:
         self.setup = setup
@@ -74,15 +80,17 @@ class Training:
     def of(
         cls, config: Mapping[str, Any], loaded: Loaded | None = None, memo: Memo | None = None
     ) -> Self:
-        return cls(Setup(Experiment.from_config(config, loaded), True, memo))
+        """Make a `Training` from a resolved config, and any model that is already in memory."""
+        return cls(Setup(Experiment.from_config(config, loaded), training=True, memo=memo))
 
     @cached_property
     def experiment(self) -> Experiment:
+        """The settings with every automatic choice filled in, the precision included."""
         return self.setup.resolved(self.scorer)
 
     @property
     def settings_digest(self) -> str:
-        """Names the settings that matter, with the hardware's own choices left open."""
+        """A digest of the settings that affect the scores, with `precision=auto` left open."""
         # Defaults are left out, so that a setting added by a later version changes no name.
         settings = self.planned.model_dump(
             mode="json", exclude=set(INCIDENTAL), exclude_defaults=True
@@ -91,14 +99,16 @@ class Training:
 
     @property
     def identity(self) -> str:
-        """The same for two fits only if their settings, data and model are the same."""
-        setup, splits = self.setup, self.setup.corpus.splits.values()
+        """A digest that two fits share only if their settings, data and model are the same."""
+        setup = self.setup
+        splits = setup.corpus.splits.values()
         inputs = [setup.unchecked.fingerprint(split) for split in splits] if setup.layers else []
-        parts = [self.settings_digest, [s.digest for s in splits], inputs, setup.weights()]
+        parts = [self.settings_digest, [split.digest for split in splits], inputs, setup.weights()]
         loaded = setup.experiment.model.loaded  # more than its weights can change its vectors
         return digest([*parts, loaded.state] if loaded and setup.layers else parts)
 
     def examples(self) -> dict[str, Examples]:
+        """Each split's vectors and gold arrays, by name. This extracts any missing vectors."""
         splits = self.setup.corpus.splits
         found = self.setup.examples(list(splits.values()), self.probe.blueprint.labels)
         return dict(zip(splits, found, strict=True))
@@ -110,97 +120,111 @@ class Training:
         shared: Shared | None = None,
     ) -> float:
         """Train the probe and tune its decoder. Returns the seconds that training took."""
+        seconds = self._train(examples["train"], examples["dev"], logger, shared)
+        self.scorer.tune(examples["dev"])
+        return seconds
+
+    def _train(
+        self, train: Examples, dev: Examples, logger: "RunLogger | None", shared: Shared | None
+    ) -> float:
+        """Train the probe's weights, if it has any. Returns the seconds that it took."""
         # Lightning takes seconds to import, which a mistake in the settings should not cost.
         from probes.training.conditional import fit_conditional
         from probes.training.fit import fit
 
-        e, train, dev = self.experiment, examples["train"], examples["dev"]
+        experiment = self.experiment
+        settings = experiment.recipe, self.setup.hardware, experiment.seed, experiment.data_mode
         started = time.perf_counter()
-        device_cache = shared.device_cache if shared else None
         if not list(self.probe.parameters()):
-            seconds = 0.0
-        elif isinstance(self.probe, LikelihoodProbe) and self.probe.baseline is not None:
-            hardware = self.setup.hardware
-            fit_conditional(self.probe, train, dev, e.recipe, hardware, e.seed, e.data_mode, logger)
-            seconds = time.perf_counter() - started
-        elif shared and (fitted := self._with_other_ranks(train, dev, shared)):
+            return 0.0
+        if isinstance(self.probe, LikelihoodProbe) and self.probe.baseline is not None:
+            fit_conditional(self.probe, train, dev, *settings, logger)
+            return time.perf_counter() - started
+        fitted = self._with_other_ranks(train, dev, shared) if shared else None
+        if fitted:
             self.probe.eval().load_state_dict(fitted.probe.state_dict())
             if logger:
                 for step, loss in fitted.losses.items():
                     logger.log_metrics({"train/loss": loss}, step)
-            seconds = fitted.seconds
-        else:
-            hardware = self.setup.hardware
-            fit(
-                self.probe,
-                train,
-                dev,
-                e.recipe,
-                hardware,
-                e.seed,
-                e.data_mode,
-                logger,
-                device_cache,
-            )
-            seconds = time.perf_counter() - started
-        self.scorer.tune(dev)
-        return seconds
+            return fitted.seconds
+        device_cache = shared.device_cache if shared else None
+        fit(self.probe, train, dev, *settings, logger, device_cache)
+        return time.perf_counter() - started
 
     def _with_other_ranks(self, train: Examples, dev: Examples, shared: Shared) -> Fitted | None:
-        """Ranks of one seed see the same batches, so the first of them fits them all."""
+        """This rank's probe from a joint fit of several ranks, or None if it must be fitted alone.
+
+        Fits that differ only in rank see the same batches, so the first of them trains them all.
+        """
         from probes.training.fit import fit_together
 
-        e, setup = self.experiment, copy.copy(self.setup)
-        family = digest(e.model_dump(mode="json", exclude={"rank"}))
-        if (family, e.rank) not in shared.fitted and self.other_ranks and not e.recipe.follows_dev:
-            probes, started = {}, time.perf_counter()
-            for rank in (e.rank, *self.other_ranks):
+        experiment = self.experiment
+        family = digest(experiment.model_dump(mode="json", exclude={"rank"}))
+        key = family, experiment.rank
+        if key not in shared.fitted and self.other_ranks and not experiment.recipe.follows_dev:
+            started = time.perf_counter()
+            setup = copy.copy(self.setup)
+            probes = {}
+            for rank in (experiment.rank, *self.other_ranks):
                 setup.experiment = setup.experiment.model_copy(update={"rank": rank})
                 probes[rank] = setup.new_probe()
-            settings = e.recipe, setup.hardware, e.seed, e.data_mode
+            settings = experiment.recipe, setup.hardware, experiment.seed, experiment.data_mode
             try:
                 curves = fit_together(
                     [*probes.values()], train, dev, *settings, None, shared.device_cache
                 )
-            except (ProbesError, RuntimeError):  # a rank that diverges or is too large fails alone
-                return None
+            except (ProbesError, RuntimeError):
+                return None  # so that a rank that diverges, or is too large, fails alone
             seconds = (time.perf_counter() - started) / len(probes)
             for (rank, probe), losses in zip(probes.items(), curves, strict=True):
                 shared.fitted[family, rank] = Fitted(probe, losses, seconds)
-        return shared.fitted.pop((family, e.rank), None)
+        return shared.fitted.pop(key, None)
 
     def run(self, folder: Path) -> Results:
+        """Extract the vectors, train, score the held-out splits, and write the run folder."""
         check_writable(folder)
-        setup, splits = self.setup, self.setup.corpus.splits
+        setup = self.setup
         announce_hardware(setup)
-        shared = self._shared()  # first, so that another layer's vectors leave room for the model
+        shared = self._shared()  # first, to free another layer's vectors before the model loads
         examples = self.examples()
         logged = logged_settings(setup, self.experiment)
         with tracked(self.experiment.wandb, logged, folder, "train") as logger:
             seconds = {"fit": self.fit(examples, logger, shared)}
-            started, key = time.perf_counter(), ["seen", setup.corpus.digest]
-            seen = setup.memo.get(key, lambda: Seen.of(splits))
-            scored = {n: self.scorer.score(each) for n, each in examples.items() if n != "train"}
+            started = time.perf_counter()
+            key = ["seen", setup.corpus.digest]
+            seen = setup.memo.get(key, lambda: Seen.of(setup.corpus.splits))
+            held_out = [name for name in examples if name != "train"]
+            scored = {name: self.scorer.score(examples[name]) for name in held_out}
             seconds["evaluate"] = time.perf_counter() - started
             about = {"job": "train", "identity": self.identity}
             outcome = Outcome(scored, seconds, {PROBE: self.saved(seen).to_bytes()}, about)
             return publish(setup, self.scorer, outcome, seen, folder, logger)
 
     def _shared(self) -> Shared:
-        """What the last fit left, unless it read other vectors."""
-        setup, e = self.setup, self.experiment
-        key: list[Any] = [setup.corpus.digest, e.target.model_dump(), e.recipe.scaling, e.data_mode]
-        key += [str(setup.hardware), setup.layers]
+        """The previous fit's `Shared` if it read the same vectors, and else a new one."""
+        setup = self.setup
+        experiment = self.experiment
+        key: list[Any] = [
+            setup.corpus.digest,
+            experiment.target.model_dump(),
+            experiment.recipe.scaling,
+            experiment.data_mode,
+            str(setup.hardware),
+            setup.layers,
+        ]
         if setup.layers:
             inputs = [setup.encoder.fingerprint(split) for split in setup.corpus.splits.values()]
             key += [inputs, setup.encoder.weights(), setup.encoder.settings()]
         latest = kept_vectors(setup.memo)
-        if (name := digest(key)) not in latest:
+        name = digest(key)
+        if name not in latest:
             latest.clear()
         return latest.setdefault(name, Shared())
 
     def saved(self, seen: Seen) -> SavedProbe:
-        blueprint, corpus = self.probe.blueprint, self.setup.corpus
+        """The trained probe as it is stored, with a record of the data that it saw."""
+        blueprint = self.probe.blueprint
+        corpus = self.setup.corpus
         return SavedProbe(
             tensors=self.probe.state_dict(),
             config=self.experiment.model_dump(mode="json"),

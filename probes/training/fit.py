@@ -27,10 +27,10 @@ from probes.training.recipe import Recipe
 
 
 class ProbeModule(LightningModule):
-    """`mean_rows` is the mean number of sentences in a batch.
+    """Trains one or more probes on the same batches, each by the gradient of its own loss.
 
-    Dividing by it, and not by each batch's own count, makes every sentence weigh the same.
-    Several probes share their batches and nothing else: each gets the gradient of its own loss.
+    A batch's loss is divided by `mean_rows`, the mean number of sentences in a batch. Dividing by
+    each batch's own count would give more weight to the sentences in small batches.
     """
 
     def __init__(
@@ -43,17 +43,22 @@ class ProbeModule(LightningModule):
     ) -> None:
         super().__init__()
         self.probes: Any = nn.ModuleList(probes)
-        self.recipe, self.product_dtype = recipe, product_dtype
-        self.total_steps, self.mean_rows = total_steps, mean_rows
+        self.recipe = recipe
+        self.product_dtype = product_dtype
+        self.total_steps = total_steps
+        self.mean_rows = mean_rows
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        """Adjust the number of threads to the machine's load."""
         adapt_threads()
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        """The sum of the probes' losses, and each probe's own for `LossMonitor`."""
         losses = self._losses(batch) / self.mean_rows
         return {"loss": losses.sum(), "losses": losses.detach()}
 
     def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """The loss of a dev batch, summed over its sentences."""
         return self._losses(batch).sum()
 
     def _losses(self, batch: Batch) -> Tensor:
@@ -72,6 +77,7 @@ class ProbeModule(LightningModule):
         self.log(name, value, **options)
 
     def configure_optimizers(self) -> Any:
+        """The recipe's optimiser, with its linear schedule if it has one."""
         optimizer = self._optimizer()
         if self.recipe.schedule == "plateau":
             return optimizer  # the PlateauSchedule callback sets its rate
@@ -82,11 +88,13 @@ class ProbeModule(LightningModule):
         rate = self.recipe.learning_rate
         if self.recipe.optimizer == "adam":
             return torch.optim.Adam(self.parameters(), rate, fused=True)
-        matrices = [each.weight for probe in self.probes for each in probe.projections()]
-        others = [p for p in self.parameters() if all(p is not m for m in matrices)]
+        matrices = [linear.weight for probe in self.probes for linear in probe.projections()]
+        matrix_ids = {id(matrix) for matrix in matrices}
+        others = [parameter for parameter in self.parameters() if id(parameter) not in matrix_ids]
         return Muon(matrices, others, rate, self.product_dtype)
 
     def _rate_factor(self, step: int) -> float:
+        """The share of the full rate: a linear warm-up, and then a linear decay to zero."""
         warm = (step + 1) / self.recipe.warmup_steps if self.recipe.warmup_steps else math.inf
         return min(warm, 1 - step / self.total_steps)
 
@@ -137,12 +145,12 @@ def fit_together(
     for probe in probes:
         _initialise(probe, recipe, seed)
         probe.to(device).prepare(data.train, seed)
-    steps, monitor = recipe.total_steps(data.steps), LossMonitor()
+    steps = recipe.total_steps(data.steps)
+    monitor = LossMonitor()
     callbacks: list[Callback] = [monitor]
     if recipe.follows_dev:
-        callbacks.append(
-            PlateauSchedule(recipe.patience, 0.1 if recipe.schedule == "plateau" else 1)
-        )
+        decay = 0.1 if recipe.schedule == "plateau" else 1
+        callbacks.append(PlateauSchedule(recipe.patience, decay))
     with _quiet_lightning():
         trainer = Trainer(
             accelerator=device.type,
@@ -159,7 +167,8 @@ def fit_together(
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        module, placed = ProbeModule(probes, recipe, steps, data.mean_rows, data.dtype), data.train
+        module = ProbeModule(probes, recipe, steps, data.mean_rows, data.dtype)
+        placed = data.train  # the training examples on the device, which `finish` needs
         try:
             trainer.fit(module, datamodule=data)
         finally:
@@ -171,11 +180,15 @@ def fit_together(
             probe.fold(data.scaling.cpu())  # a later fit takes it from the device's copy
         for name, values in probe.state_dict().items():
             require_finite(float(values.sum()), f"The probe's {name}")
-    return [{step: each[i] for step, each in monitor.losses.items()} for i in range(len(probes))]
+    return [
+        {step: losses[index] for step, losses in monitor.losses.items()}
+        for index in range(len(probes))
+    ]
 
 
 @torch.no_grad()
 def _initialise(probe: Probe, recipe: Recipe, seed: int) -> None:
+    """Draw each projection's weights from a uniform distribution around zero."""
     generator = torch.Generator().manual_seed(seed)
     for projection in probe.projections():
         # The scaled bound starts squared norms near 0.1 on unit-variance input, at any size.
