@@ -82,12 +82,14 @@ def ewt_sentences() -> list[str]:
 
 
 def minicons_scorer() -> Any:
+    """Load GPT-2 in minicons."""
     from minicons.scorer import IncrementalLMScorer
 
     return IncrementalLMScorer(NAME, str(HARDWARE.device))
 
 
 def batches(texts: list[str]) -> Iterator[list[str]]:
+    """Split the texts into batches of `BATCH`."""
     return (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
 
 

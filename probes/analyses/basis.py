@@ -53,6 +53,7 @@ class Basis(Analysis):
     _trained: Trained
 
     def check(self, evaluation: Evaluation) -> None:
+        """Drop the sizes that are not below the width, with a note. Raises if none is left."""
         width = evaluation.saved.width
         sizes = tuple(sorted({size for size in self.sizes if size < width}))
         if not sizes:
@@ -69,6 +70,7 @@ class Basis(Analysis):
         evaluation.analysis = ready
 
     def run(self, evaluation: Evaluation) -> Outcome:
+        """Refit at each size in each condition, and score the top neurons against the controls."""
         split = evaluation.held_out
         (examples,) = evaluation.examples(split)
         evaluation.setup.encoder.release()
@@ -138,12 +140,14 @@ class Basis(Analysis):
 
     @classmethod
     def verdicts(cls, seeds: Sequence[Run], table: RunTable) -> list[Verdict]:
+        """Whether the top neurons beat the top axes of a rotated space."""
         metric = _metric(seeds[0])
         top, gain = (key_of(seeds[0], m) for m in (f"native_{metric}", f"{metric}_vs_rotated"))
         return [aligned_verdict(seeds, table, metric, top, gain)]
 
     @classmethod
     def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        """A table and charts of the score by the number of axes kept."""
         blocks: list[str | Table | Chart] = [ABOUT]
         for metric, alike in group_by(runs, _metric).items():
             title = display_name(metric)

@@ -60,6 +60,7 @@ class Codelength(Analysis):
     seed: Natural = 0  # orders the training sentences
 
     def check(self, evaluation: Evaluation) -> None:
+        """Refuse a probe that has no likelihood, or that was trained with `probe.given`."""
         if not isinstance(evaluation.probe, LikelihoodProbe):
             raise ProbesError(
                 "analysis=codelength needs a probe with a likelihood, which this run does not "
@@ -72,6 +73,7 @@ class Codelength(Analysis):
             )
 
     def run(self, evaluation: Evaluation) -> Outcome:
+        """Code each block in turn, and total the bits beside the uniform and count codes."""
         # New probes are fitted with the saved settings; the saved weights play no part.
         setup = Setup(evaluation.experiment, True, evaluation.setup.memo)
         splits, random = setup.corpus.splits, np.random.default_rng(self.seed)

@@ -44,8 +44,15 @@ class Blueprint:
 
 
 def relation_labels(train: Sequence[Sentence], probe: str) -> Labels:
-    types = {t for s in train for t, head in zip(s.types, s.heads, strict=True) if head}
-    types = {name for sentence in train for _, _, name in sentence.arcs} or types
+    """The sorted relation types of the training data. Raises if there are fewer than two."""
+    tree_types = {
+        name
+        for sentence in train
+        for name, head in zip(sentence.types, sentence.heads, strict=True)
+        if head
+    }
+    graph_types = {name for sentence in train for _, _, name in sentence.arcs}
+    types = graph_types or tree_types
     if len(types) < 2:
         raise ProbesError(
             f"{train[0].place}: probe={probe} needs relation labels (column 8), and the "
@@ -73,6 +80,8 @@ class Projection(nn.Module):
 
 
 class Probe(nn.Module, ABC):
+    """A trainable module that predicts structure from vectors, and has a loss."""
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint
@@ -94,6 +103,7 @@ class Probe(nn.Module, ABC):
             self.log_to(name, value, **options)
 
     def projections(self) -> list[Projection]:
+        """All its maps of the activations, which training initialises and rescales."""
         return [module for module in self.modules() if isinstance(module, Projection)]
 
     def prepare(self, train: Examples, seed: int) -> None:
@@ -115,6 +125,8 @@ class Probe(nn.Module, ABC):
 
 
 class Method(Part):
+    """The settings of the `probe` group, from which a `Probe` is built."""
+
     group = "probe"
     has_rank: ClassVar[bool] = True
 
@@ -133,10 +145,13 @@ class Method(Part):
         """What it asks of `Target.offers`."""
 
     @abstractmethod
-    def build(self, blueprint: Blueprint) -> Probe: ...
+    def build(self, blueprint: Blueprint) -> Probe:
+        """Make an untrained probe of the blueprint's shape."""
 
     def check(self, target: Target) -> None:
-        if lacking := sorted(self.needs() - target.offers):
+        """Raise if the target does not offer all that this probe needs."""
+        lacking = sorted(self.needs() - target.offers)
+        if lacking:
             raise ProbesError(
                 f"probe={self.label} needs {' and '.join(lacking)}, which target={target.label} "
                 "does not have. Use probe=distance, or choose another target or dataset."
@@ -150,7 +165,7 @@ class Method(Part):
         """Refuse a `recipe.scaling` that it cannot absorb."""
 
     def idle_settings(self, blueprint: Blueprint) -> list[str]:
-        """Notes on settings that cannot do here what they say."""
+        """Notes on settings that have no effect, or less than they say, for this blueprint."""
         rank, width = blueprint.rank, blueprint.width
         if not self.has_rank and rank != DEFAULT_RANK:
             return [f"probe={self.label} has a row for each class, so rank={rank} changes nothing."]

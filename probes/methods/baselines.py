@@ -25,11 +25,13 @@ class Chain(Probe):
         self.gives = {"distances": distances, "depths": depths}
 
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        """The chain's distances (batch, n, n) and depths (batch, n), whatever the vectors hold."""
         depths = torch.arange(vectors.shape[1], dtype=vectors.dtype).repeat(len(vectors), 1)
         outputs = {"distances": (depths[:, :, None] - depths[:, None, :]).abs(), "depths": depths}
         return {name: values for name, values in outputs.items() if self.gives[name]}
 
     def loss(self, batch: Batch) -> Tensor:
+        """The absolute error of its outputs, which is reported but never trained on."""
         losses = {"distances": distance_loss, "depths": depth_loss}
         terms = [
             losses[name](values, batch.gold[name], batch.mask, "absolute")

@@ -62,6 +62,7 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, vectors: Tensor) -> Tensor:
+        """(..., width) -> (..., classes)."""
         return self.projection(vectors) + self.bias
 
 
@@ -87,12 +88,15 @@ class PartOfSpeech(LikelihoodMethod):
     tags: str = "auto"  # upos, xpos, or a key of FEATS or MISC; auto takes upos where there is any
 
     def needs(self) -> set[str]:
+        """A tag for each word."""
         return {"tags"}
 
     def scorer(self, target: Target) -> str:
+        """Tag accuracy, whatever the target."""
         return "pos"
 
     def select(self, corpus: Corpus) -> Corpus:
+        """If `tags` names a feature, put its values into each sentence's `categories`."""
         return corpus if self.tags in ("auto", *TAG_COLUMNS) else with_feature(corpus, self.tags)
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
@@ -108,10 +112,12 @@ class PartOfSpeech(LikelihoodMethod):
         )
 
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
+        """`tags`, the class of each word, (n,)."""
         ((column, known),) = labels.items()
         return {"tags": numbered(tags_of(sentence, column), known)}
 
     def new_probe(self, blueprint: Blueprint) -> LikelihoodProbe:
+        """An untrained `TagProbe`."""
         return TagProbe(blueprint)
 
 
@@ -124,12 +130,15 @@ class TagProbe(LikelihoodProbe):
         self.classifier = Linear(blueprint.width, len(known))
 
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        """`tags`, the logits of each word's tag, (batch, n, classes)."""
         return {"tags": self.classifier(vectors)}
 
     def code(self, batch: Batch) -> Code:
+        """The cross-entropy of each sentence's gold tags."""
         return class_code(self.classifier(batch.vectors), batch.gold["tags"])
 
     def count_nats(self, sent: Sequence[Gold], block: Sequence[Gold]) -> float:
+        """The cost of the tags in `block`, from the counts of those in `sent`."""
         return counts.class_nats(sent, block, "tags", len(self.classifier.bias))
 
 
@@ -144,15 +153,19 @@ class BracketTags(LikelihoodMethod):
     layer_step: Positive = 3
 
     def needs(self) -> set[str]:
+        """A constituency tree with labels."""
         return {"brackets"}
 
     def scorer(self, target: Target) -> str:
+        """PARSEVAL on the trees that the tags decode to."""
         return "bracket_tags"
 
     def probed_layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
+        """Up to `layer_count` layers that end at `layer`, `layer_step` apart."""
         return tuple(reversed(range(layer, -1, -self.layer_step)[: self.layer_count]))
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
+        """A label set for each of the three kinds of tag, commonest first."""
         if all(len(sentence) == 1 for sentence in train):
             raise ProbesError(
                 f"{train[0].place}: probe={self.label} tags pairs of words, and every training "
@@ -165,10 +178,12 @@ class BracketTags(LikelihoodMethod):
         }
 
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
+        """The classes of `ancestors` (n - 1,), `steps` (n - 1,) and `leaves` (n,)."""
         tags = encode(sentence)._asdict()
         return {name: numbered(row, labels[name]) for name, row in tags.items()}
 
     def new_probe(self, blueprint: Blueprint) -> LikelihoodProbe:
+        """An untrained `BracketTagProbe`."""
         return BracketTagProbe(blueprint)
 
 
@@ -185,6 +200,7 @@ class BracketTagProbe(LikelihoodProbe):
         self.classifier = Linear(blueprint.width, sum(self.sizes))
 
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        """The logits of `ancestors` and `steps` for each gap, and of `leaves` for each word."""
         logits = self.classifier(vectors).split(self.sizes, -1)
         left_ancestors, right_ancestors, left_steps, right_steps, leaves = logits
         return {
@@ -194,12 +210,14 @@ class BracketTagProbe(LikelihoodProbe):
         }
 
     def code(self, batch: Batch) -> Code:
+        """The cross-entropy of each sentence's three kinds of tag, summed."""
         outputs = self.predict(batch.vectors).items()
         codes = [torch.stack(class_code(logits, batch.gold[name])) for name, logits in outputs]
         nats, uniform, _ = torch.stack(codes).sum(0)
         return Code(nats, uniform, batch.mask.sum(1))
 
     def count_nats(self, sent: Sequence[Gold], block: Sequence[Gold]) -> float:
+        """The cost of the tags in `block`, from the counts of those in `sent`."""
         labels = self.blueprint.labels
         return sum(counts.class_nats(sent, block, name, len(labels[name])) for name in labels)
 
@@ -214,27 +232,33 @@ class SpanLabel(LikelihoodMethod):
     hidden: Positive = 256
 
     def needs(self) -> set[str]:
+        """A constituency tree with labels."""
         return {"brackets"}
 
     def check(self, target: Target) -> None:
+        """Also refuse `probe.given` with a mix of all layers."""
         super().check(target)
         if self.input == "mix" and self.given is not None:
             raise ProbesError("A mix holds every layer already. Drop probe.given or probe.input.")
 
     def check_scaling(self, scaling: str) -> None:
+        """Refuse to whiten a mix, whose layers must be scaled separately."""
         if self.input == "mix" and scaling == "whiten":
             raise ProbesError(
                 "Whitening blends the layers of a mix. Use recipe.scaling=standardise."
             )
 
     def scorer(self, target: Target) -> str:
+        """The accuracy and F1 of the labels of gold spans."""
         return "span_label"
 
     def probed_layers(self, layer: int, last_layer: int) -> tuple[int, ...]:
+        """The layers that `input` names."""
         read = {"layer": {layer}, "concat": {0, last_layer}, "mix": set(range(last_layer + 1))}
         return tuple(sorted(read[self.input]))
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
+        """`phrases`, the constituent labels of the training data, commonest first."""
         labels = (label for sentence in train for label, _, _ in sentence.brackets)
         return {"phrases": commonest_first(labels)}
 
@@ -248,6 +272,7 @@ class SpanLabel(LikelihoodMethod):
         }
 
     def new_probe(self, blueprint: Blueprint) -> LikelihoodProbe:
+        """An untrained `SpanProbe`."""
         return SpanProbe(blueprint, self)
 
 
@@ -290,6 +315,7 @@ class SpanProbe(LikelihoodProbe):
         )
 
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        """`words`, the projected vectors (batch, n, rank), which `classify` pools into spans."""
         return {"words": self.projection(vectors if self.mix is None else self.mix(vectors))}
 
     def classify(self, words: Tensor, spans: Tensor) -> Tensor:
@@ -310,14 +336,17 @@ class SpanProbe(LikelihoodProbe):
         return Code((errors * real).sum(1), uniform, batch.mask.sum(1))
 
     def count_nats(self, sent: Sequence[Gold], block: Sequence[Gold]) -> float:
+        """The cost of the span labels in `block`, from the counts of those in `sent`."""
         return counts.span_nats(sent, block)
 
     def facts(self) -> dict[str, float]:
+        """The weight of each layer, if it learns a mix."""
         weights = [] if self.mix is None else self.mix.weights.tolist()
         return {f"weight_of_layer_{layer}": weight for layer, weight in enumerate(weights)}
 
     @torch.no_grad()
     def fold(self, scaling: Tensor) -> None:
+        """Absorb the input scaling: into the mix if there is one, and else into B."""
         if self.mix is None:
             super().fold(scaling)
         else:

@@ -53,12 +53,15 @@ class Depth(Method):
     error: Error = "absolute"
 
     def needs(self) -> set[str]:
+        """The depth of each word."""
         return {"depths"}
 
     def recipe_defaults(self, target: Target) -> dict[str, Any]:
+        """The recipe of linear maps that are fitted to trees."""
         return TREE_RECIPE
 
     def build(self, blueprint: Blueprint) -> Probe:
+        """An untrained `DepthProbe`."""
         return DepthProbe(blueprint, self.error)
 
 
@@ -71,9 +74,11 @@ class DepthProbe(Probe):
         self.projection = Projection(blueprint.width, blueprint.rank)
 
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        """`depths`, |B h|^2 for each word, (batch, n)."""
         return {"depths": self.projection(vectors).square().sum(-1)}
 
     def loss(self, batch: Batch) -> Tensor:
+        """The error of the depths, summed over the batch's sentences."""
         depths = self.predict(batch.vectors)["depths"]
         return depth_loss(depths, batch.gold["depths"], batch.mask, self.error)
 
@@ -93,10 +98,12 @@ class Distance(Method):
     homogeneity_weight: Weight = 0.0
 
     def needs(self) -> set[str]:
+        """Distances, and also depths and relations if those are set."""
         wanted = {"distances": True, "depths": self.depth, "relations": self.relations}
         return {name for name, needed in wanted.items() if needed}
 
     def check(self, target: Target) -> None:
+        """Also refuse a curvature or a loss term that the geometry or the target cannot have."""
         super().check(target)
         if not self.geometry_class().curved and (self.curvature or self.learn_curvature):
             raise ProbesError(
@@ -115,6 +122,7 @@ class Distance(Method):
             )
 
     def idle_settings(self, blueprint: Blueprint) -> list[str]:
+        """Also note a `probe.error` that no term of the loss uses."""
         notes = super().idle_settings(blueprint)
         has_error = self.fits_distances() or self.fits_depth(blueprint.target)
         if self.error != "absolute" and not has_error:
@@ -142,6 +150,7 @@ class Distance(Method):
         return find("geometry", self.geometry)
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
+        """The relation types, if `relations` is set."""
         return relation_labels(train, self.label) if self.relations else {}
 
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
@@ -160,11 +169,13 @@ class Distance(Method):
         return gold
 
     def recipe_defaults(self, target: Target) -> dict[str, Any]:
+        """The tree recipe for targets within a sentence, with a higher rate for constituency."""
         if "brackets" in target.offers:
             return TREE_RECIPE | {"learning_rate": CONSTITUENCY_RATE}
         return TREE_RECIPE if {"depths", "graph", "unknown distances"} & target.offers else {}
 
     def build(self, blueprint: Blueprint) -> "DistanceProbe":
+        """An untrained `DistanceProbe`."""
         return DistanceProbe(blueprint, self)
 
 
@@ -195,6 +206,7 @@ class DistanceProbe(Probe):
             self.prototypes = Prototypes(len(blueprint.labels["relations"]), blueprint.rank)
 
     def predict(self, vectors: Tensor) -> dict[str, Tensor]:
+        """`points` (batch, n, rank), `distances` (batch, n, n) and any `depths` (batch, n)."""
         points = self.projection(vectors)
         outputs = {"points": points, "distances": self.geometry.distances(points)}
         if self.depth is not None:
@@ -206,16 +218,19 @@ class DistanceProbe(Probe):
         return self.geometry.place(self.projection(vectors))
 
     def prepare(self, train: Examples, seed: int) -> None:
+        """Collect the pairs of phrases from which the homogeneity loss draws."""
         if self.method.homogeneity_weight:
             bracketed = "brackets" in self.blueprint.target.offers
             self.pairs = phrases.PhrasePairs(train, bracketed, seed)
 
     def facts(self) -> dict[str, float]:
+        """The curvature, if the geometry is hyperbolic."""
         if not isinstance(self.geometry, Ball):
             return {}
         return {"curvature": float(f"{self.geometry.curvature.item():.6g}")}
 
     def loss(self, batch: Batch) -> Tensor:
+        """`points_loss`, plus whichever of the depth, span, merge and homogeneity terms are set."""
         method, gold = self.method, batch.gold
         points = self.projection(batch.vectors)
         loss = self.points_loss(points, batch)
@@ -242,6 +257,7 @@ class DistanceProbe(Probe):
 
     @torch.no_grad()
     def finish(self, train: Examples) -> None:
+        """Set each relation's prototype to the mean of its training edges."""
         self.pairs = None
         if self.prototypes is not None:
             self.prototypes.fit(
@@ -267,9 +283,11 @@ class Polar(Distance):
         return self
 
     def fits_distances(self) -> bool:
+        """Whether the distance term has any weight."""
         return bool(self.distance_weight)
 
     def build(self, blueprint: Blueprint) -> "PolarProbe":
+        """An untrained `PolarProbe`."""
         return PolarProbe(blueprint, self)
 
 
@@ -282,6 +300,7 @@ class PolarProbe(DistanceProbe):
         self.angular_weight = method.angular_weight
 
     def points_loss(self, points: Tensor, batch: Batch) -> Tensor:
+        """The weighted sum of the angular loss of the gold edges and the distance loss."""
         edges, types = gold_edges(points, batch.gold, batch.typed)
         angular = angular_loss(edges, types, len(self.blueprint.labels["relations"]))
         loss = self.angular_weight * len(points) * angular

@@ -28,6 +28,7 @@ class Incremental(Offset):
     """A softmax over each word's heads so far and a head still to come, after every word."""
 
     def check_encoder(self, encoder: Encoder) -> list[str]:
+        """Refuse a model that sees later words. Note a baseline that does, or an unknown case."""
         if baseline_sees_ahead(encoder):
             return [
                 "This baseline's vectors depend on later words, which flatters its arrival_acc."
@@ -47,6 +48,7 @@ class Incremental(Offset):
         return []
 
     def new_probe(self, blueprint: Blueprint) -> "IncrementalProbe":
+        """An untrained `IncrementalProbe`."""
         return IncrementalProbe(blueprint, self)
 
 

@@ -48,9 +48,11 @@ class Offset(LikelihoodMethod):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2  # of the activations, in training
 
     def needs(self) -> set[str]:
+        """A dependency tree with relations."""
         return {"distances", "relations"}
 
     def check(self, target: Target) -> None:
+        """Also refuse graphs, in which a word may have several heads."""
         super().check(target)
         if "graph" in target.offers:
             raise ProbesError(
@@ -59,12 +61,15 @@ class Offset(LikelihoodMethod):
             )
 
     def labels(self, train: Sequence[Sentence]) -> Labels:
+        """The relation types of the training data."""
         return relation_labels(train, self.label)
 
     def gold(self, sentence: Sentence, target: Target, labels: Labels) -> Gold:
+        """`types`, the number of each word's relation, (n,)."""
         return {"types": relation_numbers(sentence, labels["relations"])}
 
     def new_probe(self, blueprint: Blueprint) -> "OffsetProbe":
+        """An untrained `OffsetProbe`."""
         return OffsetProbe(blueprint, self)
 
 
@@ -194,6 +199,7 @@ class OffsetProbe(LikelihoodProbe):
         return biases[relation] - (edge - offsets[relation]).square().sum()
 
     def code(self, batch: Batch) -> Code:
+        """The cross-entropy of each sentence's gold heads and relations."""
         scores = self.scores(self.points_with_dropout(batch.vectors))
         nats = scores.log_totals(batch.mask) - scores.of_gold(batch.gold)
         coded = coded_words(batch)
@@ -201,6 +207,7 @@ class OffsetProbe(LikelihoodProbe):
         return Code((nats * coded).sum(1), coded.sum(1) * choices.log(), coded.sum(1))
 
     def count_nats(self, sent: Sequence[Gold], block: Sequence[Gold]) -> float:
+        """The cost of the arcs in `block`, from the counts of those in `sent`."""
         return counts.arc_nats(sent, block, len(self.relations))
 
     def sentence_losses(self, batch: Batch) -> Tensor:
@@ -208,9 +215,11 @@ class OffsetProbe(LikelihoodProbe):
         return self.code(batch).nats
 
     def prepare(self, train: Examples, seed: int) -> None:
+        """Seed the generator that dropout draws from."""
         self.random = torch.Generator(self.signs.device).manual_seed(seed)
 
     def finish(self, train: Examples) -> None:
+        """Drop the generator, which turns dropout off."""
         self.random = None
 
     def points_with_dropout(self, vectors: Tensor) -> Tensor:

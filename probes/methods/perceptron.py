@@ -62,6 +62,7 @@ class Perceptron(Distance):
     margin: Rate = 0.3  # in units of the mean gold edge; chosen on EWT dev
 
     def check(self, target: Target) -> None:
+        """Also refuse a target that is not a tree over words."""
         if "relations" not in target.offers:
             raise ProbesError(
                 f"probe={self.label} needs a tree whose nodes are words, which target="
@@ -70,9 +71,11 @@ class Perceptron(Distance):
         super().check(target)
 
     def fits_distances(self) -> bool:
+        """False: the loss depends only on which spanning tree is shortest."""
         return False
 
     def build(self, blueprint: Blueprint) -> "PerceptronProbe":
+        """An untrained `PerceptronProbe`."""
         return PerceptronProbe(blueprint, self)
 
 
@@ -87,6 +90,7 @@ class PerceptronProbe(DistanceProbe):
         self.margin = method.margin
 
     def points_loss(self, points: Tensor, batch: Batch) -> Tensor:
+        """The perceptron loss, on distances divided by each sentence's mean gold edge."""
         distances = self.geometry.distances(points)
         adjacent = batch.gold["distances"] == 1
         unit = (distances * adjacent).sum((1, 2)) / adjacent.sum((1, 2)).clamp_min(1)

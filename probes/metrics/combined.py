@@ -29,9 +29,11 @@ class Combined(Statistic):
         """From the parts' scores on k resamples to its own, (parts, k) -> (k,)."""
 
     def values(self, weights: np.ndarray) -> np.ndarray:
+        """Score every part on the same resamples, and combine them, (k, units) -> (k,)."""
         return self.combine(np.array([part.values(weights) for part in self.parts]))
 
     def trials(self) -> float | None:
+        """The least count of any part, if all of them are proportions."""
         counts = [count for count in (part.trials() for part in self.parts) if count]
         return min(counts) if len(counts) == len(self.parts) else None
 
@@ -40,9 +42,11 @@ class Mean(Combined):
     """The mean of a fixed set of scores, such as those at several sizes."""
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
+        """The mean over the parts."""
         return np.asarray(scores.mean(0))
 
     def limits(self) -> tuple[float, float]:
+        """The widest limits of any part."""
         lows, highs = zip(*(part.limits() for part in self.parts), strict=True)
         return min(lows), max(highs)
 
@@ -65,6 +69,7 @@ class Seeds(Mean):
     """The mean of n runs that differ in their seed, which add a variance of s² / n."""
 
     def variances(self) -> list[Variance]:
+        """The parts' own variances, and that between seeds if there are several."""
         count = len(self.parts)
         if count == 1:
             return super().variances()
@@ -76,6 +81,7 @@ class Draws(Mean):
     """The mean of n random controls, such as random subspaces, which add a variance of s² / n."""
 
     def variances(self) -> list[Variance]:
+        """The variance of the mean of the draws."""
         count = len(self.parts)
         return [Variance("draws", self.variance_of_parts() / count, count - 1)]
 
@@ -99,9 +105,11 @@ class Weighted(Combined):
         self.weights = np.array(weights)
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
+        """The weighted sum over the parts."""
         return np.asarray(self.weights @ scores)
 
     def variances(self) -> list[Variance]:
+        """Each part's variances, times the square of its weight."""
         return [
             replace(variance, value=variance.value * weight**2)
             for part, weight in zip(self.parts, self.weights, strict=True)
@@ -120,13 +128,16 @@ class Difference(Combined):
         super().__init__(first, second)
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
+        """The first part minus the second."""
         return np.asarray(scores[0] - scores[1])
 
     def limits(self) -> tuple[float, float]:
+        """The lowest and highest difference that the parts' limits allow."""
         (first_low, first_high), (second_low, second_high) = (p.limits() for p in self.parts)
         return first_low - second_high, first_high - second_low
 
     def variances(self) -> list[Variance]:
+        """The variances of both parts, with s² (1 + 1 / n) for draws on one side only."""
         found = [variance for part in self.parts for variance in part.variances()]
         if sum(map(_is_mean_of_draws, self.parts)) != 1:
             return found

@@ -29,15 +29,18 @@ class ItemScores(Statistic):
         self._known = ~np.isnan(self.scores)
 
     def values(self, weights: np.ndarray) -> np.ndarray:
+        """The weighted mean of the known scores, (k, items) -> (k,)."""
         totals = weights @ np.where(self._known, self.scores, 0)
         with np.errstate(invalid="ignore"):
             return np.asarray(totals / (weights @ self._known.astype(float)))
 
     def trials(self) -> float | None:
+        """The number of known scores, if all of them are 0 or 1."""
         known = self.scores[self._known]
         return float(len(known)) if len(known) and np.isin(known, (0, 1)).all() else None
 
     def limits(self) -> tuple[float, float]:
+        """0 and 1 for a proportion, and else no limits."""
         return (0, 1) if self.trials() else super().limits()
 
 

@@ -111,12 +111,14 @@ class Tally(Statistic):
             return np.asarray((weights @ numerators).sum(1) / (weights @ denominators).sum(1))
 
     def limits(self) -> tuple[float, float]:
+        """0 (or -1, if a numerator is negative) and 1, unless some record lies beyond those."""
         if any(abs(numerator) > denominator for _, _, numerator, denominator in self.records):
             return super().limits()
         has_negative = any(numerator < 0 for _, _, numerator, _ in self.records)
         return (-1.0 if has_negative else 0.0), 1.0
 
     def trials(self) -> float | None:
+        """The sum of the denominators, if the numerators are counts of right answers."""
         _, numerators, denominators = self._matrices
         are_counts = not np.any(numerators.data % 1)
         if self.records and are_counts and self.limits() == (0, 1):
@@ -124,6 +126,7 @@ class Tally(Statistic):
         return None
 
     def among(self, kept: np.ndarray) -> "Tally":
+        """The tally of the units that `kept` marks, (units,). They keep their numbers."""
         part = Tally(self.units)
         part.records = [record for record in self.records if kept[record[0]]]
         return part
@@ -211,9 +214,11 @@ class PairSpearman(Statistic):
         return {"predicted": self._ties[0], "gold": self._ties[1], "ends": self._ends}
 
     def values(self, weights: np.ndarray) -> np.ndarray:
+        """The correlation under each row of unit weights, (k, units) -> (k,)."""
         return np.clip([self._weighted(row) + self._offset for row in weights], -1, 1)
 
     def limits(self) -> tuple[float, float]:
+        """A correlation lies between -1 and 1."""
         return -1, 1
 
     def _weighted(self, unit_weights: np.ndarray) -> float:
