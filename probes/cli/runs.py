@@ -12,7 +12,7 @@ _CHOICES = (
     ("runs", "KEY=VALUES", "which runs to show, such as model=gpt2,bert* layer!=0"),
     ("metrics", "METRIC", "the columns and figures, in order, such as uuas dspr"),
     ("axis", "KEY", "what curves run along: layer, rank, another swept number, parameters or step"),
-    ("group", "KEY", "what tells lines and rows apart; what else varies gets its own figure"),
+    ("group", "KEY", "the settings that get separate lines and rows; others get separate figures"),
     ("names", "LONG=SHORT", "short names for models and probes"),
     ("order", "NAME", "the order of models, probes and baselines"),
 )
@@ -28,14 +28,17 @@ def report(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument(
         "--compare", nargs=2, action="append", metavar="NAME", help="test two models or probes"
     )
-    given = {k: v for k, v in vars(parser.parse_args(arguments)).items() if v is not None}
+    options = vars(parser.parse_args(arguments))
+    given = {name: value for name, value in options.items() if value is not None}
 
     from probes.cli.table import print_report, print_table
     from probes.report.blocks import Table
     from probes.report.build import build_report, by_name
     from probes.report.options import Options
 
-    made = build_report(given.pop("folder"), given.pop("output", None), Options.parse(given))
+    folder = given.pop("folder")
+    output = given.pop("output", None)
+    made = build_report(folder, output, Options.parse(given))
     for name, table in by_name(made, Table).items():
         if "compare" in given and name.startswith("paired_tests"):
             print_table(table)
@@ -78,7 +81,9 @@ def angles(parser: ArgumentParser, arguments: list[str]) -> None:
     angles = principal_angles(first, second)
     random = np.random.default_rng(0)
     chance = principal_angles(random.normal(size=first.B.shape), random.normal(size=second.B.shape))
-    sources = [(p.config["model"].get("name"), p.config["layer"]) for p in (first, second)]
+    sources = [
+        (probe.config["model"].get("name"), probe.config["layer"]) for probe in (first, second)
+    ]
     if sources[0] != sources[1]:
         log.warning("These probes read different models or layers, whose axes need not correspond.")
     if options.json:

@@ -36,12 +36,16 @@ from probes.metrics.statistic import Tally
 from probes.scoring.base import Outputs, Scored, Scorer, add_correlations, length_band, note_uncoded
 from probes.scoring.gold import WORD_COLUMNS, GoldTrees
 
+# The candidates for the weight of the relation's cosine against the distance, in the tree decoder.
 ALPHAS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What a probe makes of one sentence. Only the words' punctuation tags went into it."""
+    """A probe's predictions for one sentence.
+
+    Of the gold annotation, only which words are punctuation was used to make them.
+    """
 
     sentence: Sentence
     keep: np.ndarray  # (n,); False for punctuation
@@ -60,17 +64,22 @@ class Reading:
 
 
 class DependencyScorer(Scorer):
+    """Decodes dependency trees, and scores UUAS, UAS, LAS, root accuracy and correlations."""
+
     decoders = ("spanning_tree", "sign", "arborescence")
 
     @property
     def prototypes(self) -> Prototypes | None:
+        """The probe's mean edge vector for each relation, if it has them."""
         return getattr(self.probe, "prototypes", None)
 
     @property
     def per_sentence(self) -> bool:
+        """Whether scores are averaged over sentences, and not over all the edges in the corpus."""
         return getattr(self.probe.blueprint.target, "average", "corpus") == "sentence"
 
     def choose_decoder(self, wanted: str | None) -> str:
+        """Default to `arborescence` if the probe predicts relations, else to `spanning_tree`."""
         if isinstance(self.probe, OffsetProbe):
             if wanted not in (None, "arborescence"):
                 raise ProbesError(
@@ -82,12 +91,13 @@ class DependencyScorer(Scorer):
             return wanted or "arborescence"
         if wanted not in (None, "spanning_tree"):
             raise ProbesError(
-                f"decoder={wanted} needs relation prototypes. "
+                f"decoder={wanted} needs relation prototypes, which this probe does not have. "
                 "Train with probe=polar, or add probe.relations=true to a distance probe."
             )
         return "spanning_tree"
 
     def conventions(self) -> dict[str, Any]:
+        """Which punctuation is left out, and how scores are averaged."""
         return super().conventions() | {"average": "sentence" if self.per_sentence else "corpus"}
 
     def tune(self, dev: Examples) -> None:
@@ -110,20 +120,30 @@ class DependencyScorer(Scorer):
     def read(
         self, sentences: list[Sentence], outputs: Outputs, typed: bool = False
     ) -> Iterator[Reading]:
-        """Decode sentences of one length."""
+        """Yield a `Reading` for each of some sentences of one length.
+
+        With `typed`, relation types are found even if the decoder does not use them.
+        """
         keep = np.array([scored_words(sentence, self.punctuation) for sentence in sentences])
         if isinstance(self.probe, OffsetProbe):
             for row, (sentence, kept) in enumerate(zip(sentences, keep, strict=True)):
                 typed_arcs = EdgeTypes(outputs["arcs"][row], outputs["types"][row])
                 parents = likeliest_tree(outputs["arcs"][row], outputs["roots"][row], kept)
-                among = np.where(kept, parents, -1)
                 yield Reading(
-                    sentence, kept, outputs["distances"][row], None, among, typed_arcs, parents
+                    sentence,
+                    kept,
+                    distances=outputs["distances"][row],
+                    depths=None,
+                    spanning=np.where(kept, parents, -1),
+                    edges=typed_arcs,
+                    parents=parents,
                 )
             return
         nothing: list[Any] = [None] * len(sentences)
-        distances, depths = outputs.get("distances", nothing), outputs.get("depths", nothing)
-        spanning, edges = nothing, nothing
+        distances = outputs.get("distances", nothing)
+        depths = outputs.get("depths", nothing)
+        spanning = nothing
+        edges = nothing
         if "distances" in outputs:
             spanning = list(minimum_spanning_trees(outputs["distances"], keep))
         if self.prototypes is not None and (typed or self.decoder != "spanning_tree"):
@@ -133,6 +153,7 @@ class DependencyScorer(Scorer):
             yield Reading(*parts)
 
     def parse(self, sentences: list[Sentence], outputs: Outputs) -> list[Sentence]:
+        """Return sentences of one length with their predicted heads and relations."""
         if "distances" not in outputs:
             return super().parse(sentences, outputs)
         return [self.tree(reading) for reading in self.read(sentences, outputs)]
@@ -159,9 +180,12 @@ class DependencyScorer(Scorer):
         return replace(reading.sentence, heads=heads, relations=tuple(relations))
 
     def score(self, examples: Examples) -> Scored:
+        """Score one split, write its trees and a table of its words, and choose some to draw."""
         sentences = examples.split.sentences
-        scored, shown = Scored(len(sentences)), figures.choose_examples(sentences)
-        written, rows = [""] * len(sentences), np.full(len(sentences), "", object)
+        scored = Scored(len(sentences))
+        shown = figures.choose_examples(sentences)
+        written = [""] * len(sentences)
+        rows = np.full(len(sentences), "", object)
         gallery: dict[int, figures.Example] = {}
         for batch, outputs in self.predictions(examples, scored):
             add_correlations(scored, batch, outputs)
@@ -179,15 +203,16 @@ class DependencyScorer(Scorer):
             for member, reading, tree in zip(batch.members.tolist(), readings, trees, strict=True):
                 written[member] = self._conllu(reading, tree)
                 if member in shown:
-                    own = reading.parents  # such a probe's distances are on no tree's scale
-                    distances = reading.distances if own is None else tree_metric(own)[0]
+                    distances = reading.distances
+                    if reading.parents is not None:
+                        # This probe is not fitted to tree distances, so draw those of its tree.
+                        distances, _ = tree_metric(reading.parents)
                     gallery[member] = figures.Example(
                         reading.sentence, tree, reading.keep, distances, reading.depths
                     )
         scored.files[f"predictions/{examples.split.name}.conllu"] = "".join(written)
-        scored.files[f"scores/{examples.split.name}-words.csv"] = to_csv(
-            WORD_COLUMNS, ()
-        ) + "".join(rows)
+        header = to_csv(WORD_COLUMNS, ())
+        scored.files[f"scores/{examples.split.name}-words.csv"] = header + "".join(rows)
         self._note_unseen(scored, examples)
         scored.figures = figures.example_figures([gallery[member] for member in shown])
         if shown:
@@ -200,15 +225,18 @@ class DependencyScorer(Scorer):
     def _add_share(
         self, tally: Tally, gold: GoldTrees, right: np.ndarray, counted: np.ndarray
     ) -> None:
-        tops, bottoms = (right & counted).sum(1), counted.sum(1)
+        """Tally the share of the `counted` words that are `right`; both are (batch, n)."""
+        numerators = (right & counted).sum(1)
+        denominators = counted.sum(1)
         if self.per_sentence:
-            tops, bottoms = tops / np.maximum(bottoms, 1), bottoms > 0
-        tally.extend(gold.members, tops, bottoms)
+            numerators = numerators / np.maximum(denominators, 1)
+            denominators = denominators > 0
+        tally.extend(gold.members, numerators, denominators)
 
     def _add_uuas(
         self, scored: Scored, gold: GoldTrees, readings: list[Reading]
     ) -> np.ndarray | None:
-        """Tally the edges of the kept words' spanning tree, and say which were found."""
+        """Tally UUAS, and return whether each word's gold edge was found, (batch, n)."""
         if readings[0].spanning is None:
             return None
         counted = gold.spanning >= 0
@@ -220,8 +248,11 @@ class DependencyScorer(Scorer):
         return found
 
     def _add_root(self, scored: Scored, gold: GoldTrees, readings: list[Reading]) -> None:
-        # Of a tree's parents, the root's -1 is the least.
-        heights = [each.depths if each.parents is None else each.parents for each in readings]
+        """Tally how often the predicted root, among the kept words, is the gold root."""
+        # The root has the least depth. It also has the least parent, -1, so either array serves.
+        heights = [
+            reading.depths if reading.parents is None else reading.parents for reading in readings
+        ]
         if heights[0] is None:
             return
         roots = np.where(gold.keep, np.array(heights), np.inf).argmin(1)
@@ -234,7 +265,7 @@ class DependencyScorer(Scorer):
     def _add_directed(
         self, scored: Scored, gold: GoldTrees, readings: list[Reading], trees: list[Sentence]
     ) -> None:
-        """Scores over the gold edges between kept words."""
+        """Tally UAS, LAS and relation accuracy over the gold edges between kept words."""
         if readings[0].spanning is None:
             return
         joined = _joins(readings, gold.parents)
@@ -267,6 +298,7 @@ class DependencyScorer(Scorer):
     def _add_breakdowns(
         self, scored: Scored, gold: GoldTrees, right: dict[str, np.ndarray]
     ) -> None:
+        """Tally UUAS and LAS by relation and by arc length, and LAS by sentence length."""
         members, arcs = gold.members[:, None], gold.arcs
         for metric in right.keys() & {"uuas", "las"}:
             for name, strata in (("relation", gold.types), ("arc_length", gold.arc_bands)):
@@ -287,6 +319,7 @@ class DependencyScorer(Scorer):
         return [known[index] for index in types.tolist()]
 
     def _conllu(self, reading: Reading, tree: Sentence) -> str:
+        """The predicted tree as CoNLL-U, with any predicted depths in MISC."""
         comments, misc = {}, []
         if reading.depths is not None:
             misc = [f"Depth={depth:.3f}" for depth in reading.depths]
@@ -295,11 +328,14 @@ class DependencyScorer(Scorer):
         return conll.write(tree, comments, misc)
 
     def _note_unseen(self, scored: Scored, examples: Examples) -> None:
+        """Count the gold relations that training did not see, and name them in a note."""
         if "las" not in scored.metrics:
             return
         known = self.probe.blueprint.labels["relations"]
         by_relation = scored.breakdown("las_by_relation").by_stratum()
-        unseen = Counter({r: int(v["count"]) for r, v in by_relation.items() if r not in known})
+        unseen = Counter(
+            {name: int(row["count"]) for name, row in by_relation.items() if name not in known}
+        )
         scored.counts["unseen_relations"] = unseen.total()
         if unseen:
             for unit, relation, right, words in scored.breakdown("las_by_relation").records:
@@ -315,11 +351,14 @@ class DependencyScorer(Scorer):
 
 def _joins(readings: list[Reading], parents: np.ndarray) -> np.ndarray:
     """Whether the spanning trees join each word to its entry in `parents`, (batch, n)."""
-    spanning, words = np.array([each.spanning for each in readings]), np.arange(parents.shape[1])
-    return np.asarray((spanning == parents) | (np.take_along_axis(spanning, parents, 1) == words))
+    spanning = np.array([reading.spanning for reading in readings])
+    same_direction = spanning == parents
+    opposite_direction = np.take_along_axis(spanning, parents, 1) == np.arange(parents.shape[1])
+    return np.asarray(same_direction | opposite_direction)
 
 
 def _stacked(readings: list[Reading]) -> EdgeTypes:
+    """The readings' edge types as one batch, (batch, n, n)."""
     edges = [reading.edges for reading in readings if reading.edges]
     return EdgeTypes(np.stack([e.cosine for e in edges]), np.stack([e.type for e in edges]))
 
@@ -327,7 +366,7 @@ def _stacked(readings: list[Reading]) -> EdgeTypes:
 def add_baseline(
     scored: Scored, name: str, tree: TreeOfLength, split: Split, scorer: Scorer
 ) -> None:
-    """Add `{name}_uuas` and `{name}_dspr` to a split's scores."""
+    """Score a tree that depends only on length, as `{name}_uuas` and `{name}_dspr`."""
     target = scorer.probe.blueprint.target
     gold = [target.gold(sentence) for sentence in split.sentences]
     fixed = DependencyScorer(_FixedTrees(Blueprint(0, 0, target), tree), scorer.punctuation)
