@@ -21,6 +21,7 @@ import numpy as np
 
 from probes.api.run import Run as RunFolder
 from probes.core.errors import ProbesError, file_error, visible
+from probes.core.messages import progress_bar
 from probes.data.punctuation import choose_convention
 from probes.data.readers import brackets, conll
 from probes.data.sentence import Sentence, Split
@@ -153,7 +154,8 @@ class Explorer:
         self, predictions: list[list[dict[str, Any]]], corpus: Split, members: list[int]
     ) -> None:
         log.info("Reading the probe's distances or probabilities. --trees-only skips this.")
-        for run, layer in zip(self.layers.runs, predictions, strict=True):
+        runs = progress_bar(self.layers.runs, unit="layer")
+        for run, layer in zip(runs, predictions, strict=True):
             try:
                 reader = self._reader(run)
                 reader.check_model()

@@ -7,10 +7,8 @@ import numpy as np
 
 from probes.methods.arcs import LATER, Step
 
-# A word's likeliest heads are kept: at most this many, and only from 1%.
-MOST_HEADS = 4
-
-History = list[tuple[int, Any]]  # (step, value), for each step at which the value changed
+# A head is left out if its probability never reaches this. Word by word there are many more.
+LEAST_PERCENT, LEAST_PERCENT_BY_WORD = 1, 5
 
 
 def pack_distances(distances: np.ndarray) -> list[int]:
@@ -26,35 +24,43 @@ def pack_distances(distances: np.ndarray) -> list[int]:
     return packed
 
 
-def pack_steps(steps: Iterable[Step], keep: np.ndarray) -> dict[str, list[History]]:
-    """For each word, the history of its likeliest heads, and of its arc in the parse so far.
+def pack_steps(steps: Iterable[Step], keep: np.ndarray) -> dict[str, list[Any]]:
+    """Each word's head probabilities at each step, and its head in the parse so far.
 
-    A value of `heads` lists (head, likeliest relation, percent). A value of `steps` is (head,
-    relation); it is there only for a probe that reads word by word. `keep` (n,) marks the words
-    that may be heads.
+    `heads[word]` lists (head, likeliest relation, changes). The changes are those of the
+    probability, in whole percent, from the first step to the last one that changes it. A probe
+    that reads word by word has a step for each word, and also gets `steps[word]`, which lists
+    (step, head) whenever the parse changes that word's head. `keep` (n,) marks possible heads.
     """
-    heads: list[History] = [[] for _ in keep]
-    arcs: list[History] = [[] for _ in keep]
+    size = len(keep)
+    # A head's number is its column, as in `Step.head_probabilities`.
+    percents = np.zeros((size, size + 2, size), int)  # [word, head, step]
+    relations = np.full((size, size + 2), "", object)
+    parses: list[list[tuple[int, int]]] = [[] for _ in keep]
     for step in steps:
         read = len(step)
-        for history, choices in zip(heads, _likeliest_heads(step), strict=False):
-            _record(history, read, choices)
-        if read < len(keep):  # after the last word, the page shows the tree that was scored
-            for word, head, relation in step.parse(keep[:read]):
-                _record(arcs[word - 1], read, (head, relation))
-    return {"heads": heads, "steps": arcs} if any(arcs) else {"heads": heads}
+        columns = [*range(read + 1), LATER]
+        percents[:read, columns, read - 1] = np.rint(100 * step.head_probabilities())
+        if read == size:  # the page now shows the tree that was scored
+            relations[:, :LATER] = step.best_relations()[:, :LATER]
+            break
+        relations[:read, LATER] = step.best_relations()[:, LATER]
+        for word, head, _ in step.parse(keep[:read]):
+            history = parses[word - 1]
+            if not history or history[-1][1] != head:
+                history.append((read, head))
 
-
-def _likeliest_heads(step: Step) -> list[list[tuple[int, str, int]]]:
-    probabilities = step.head_probabilities()
-    columns = np.argsort(-probabilities, axis=1, kind="stable")[:, :MOST_HEADS]
-    percents = np.rint(100 * np.take_along_axis(probabilities, columns, 1)).astype(int)
-    relations = np.take_along_axis(step.best_relations(), columns, 1)
-    heads = np.where(columns > len(step), LATER, columns)
-    rows = zip(heads.tolist(), relations.tolist(), percents.tolist(), strict=True)
-    return [[choice for choice in zip(*row, strict=True) if choice[2] > 0] for row in rows]
-
-
-def _record(history: History, step: int, value: Any) -> None:
-    if not history or history[-1][1] != value:
-        history.append((step, value))
+    word_by_word = any(parses)
+    least = LEAST_PERCENT_BY_WORD if word_by_word else LEAST_PERCENT
+    heads = []
+    for word, history in enumerate(parses):
+        likely = np.flatnonzero(percents[word].max(1) >= least).tolist()
+        shown = {LATER if head > size else head for head in likely} | {head for _, head in history}
+        choices = []
+        for head in sorted(shown):
+            # The first step is the one at which both the word and its head have been read.
+            first_step = max(word + 1, head) if word_by_word else size
+            changes = np.diff(percents[word, head, first_step - 1 :], prepend=0)
+            choices.append((head, relations[word, head], np.trim_zeros(changes, "b").tolist()))
+        heads.append(choices)
+    return {"heads": heads, "steps": parses} if word_by_word else {"heads": heads}

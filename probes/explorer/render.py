@@ -37,7 +37,7 @@ def render_page(contents: Contents) -> str:
 def _compressed(value: object) -> str:
     """JSON, gzipped, in base64."""
     text = json.dumps(value, separators=(",", ":"))
-    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(text.encode(), mtime=0)).decode()
 
 
 def _data_url(path: Path, media_type: str) -> str:

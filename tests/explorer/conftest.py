@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from probes.cli.main import main
-from tests.support import DEMO, save_tiny_model
+from tests.support import DEMO
 
 
 def unpacked(packed, size):
@@ -64,9 +64,3 @@ def sweep(quick, tmp_path_factory):
         place = f"hydra.run.dir={folder / str(number)}"
         assert main(["train", *quick, *DEMO, "probe=polar", *own, place]) == 0
     return folder
-
-
-@pytest.fixture(scope="session")
-def incremental(train, tmp_path_factory):
-    model = save_tiny_model(tmp_path_factory.mktemp("tiny-gpt2"), "gpt2")
-    return train("probe=incremental", f"model.name={model}")

@@ -6,7 +6,9 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import probes
 from tests.explorer.conftest import unpacked
+from tests.support import save_tiny_model
 
 pytestmark = pytest.mark.slow
 
@@ -129,16 +131,20 @@ def test_right_to_left_text_on_a_narrow_screen(page, visit):
     assert tab.evaluate("document.documentElement.scrollWidth") == 340
 
 
-def test_stepping_through_the_words(incremental, explore, visit):
-    written = explore(incremental)
-    tab = visit(written, "#sentence=1&step=2&word=1")
-    tab.keyboard.press(".")
-    expect(tab.locator(".predicted")).to_have_count(3)
-    history = written.predictions[0][0]["heads"][0]
-    choices = [value for start, value in history if start <= 3][-1]
-    shown = tab.locator("#word td:nth-child(2)").all_text_contents()
-    assert shown == [f"{percent}%" for *_, percent in choices]
-    assert "step=3" in tab.url
+def test_each_step_shows_the_probabilities_of_the_probe(train, explore, visit, tmp_path):
+    run = train("probe=incremental", f"model.name={save_tiny_model(tmp_path, 'gpt2')}")
+    text = "The baker follows the nurse ."
+    arcs = probes.load(run).arcs(text).query("word == 2")
+    tab = visit(explore(run, "--sentence", text), "#step=1&word=2")
+    for step, choices in arcs.groupby("step"):
+        tab.keyboard.press(".")
+        expect(tab.locator(".predicted")).to_have_count(step)
+        by_head = 100 * choices.groupby("head").probability.sum()
+        expected = by_head[by_head > 6].sort_values(ascending=False).tolist()
+        cells = tab.locator("#word td:nth-child(2)").all_text_contents()
+        shown = [int(cell.removesuffix("%")) for cell in cells]
+        assert shown[: len(expected)] == pytest.approx(expected, abs=0.6)
+    assert "step=6" in tab.url
 
 
 def test_phrase_trees(train, explore, visit):

@@ -96,17 +96,17 @@ def test_a_sample_and_added_sentences_match_the_probe(sweep, explore, tmp_path):
         assert heads == list(probe.parse(text).heads)
 
 
-def test_head_probabilities_at_each_step_are_those_of_the_probe(incremental, explore):
-    text = "The baker follows the nurse ."
-    (layer,) = explore(incremental, "--sentence", text).predictions
-    arcs = probes.load(incremental).arcs(text)
-    for (step, word), choices in arcs.groupby(["step", "word"]):
-        percents = 100 * choices.groupby("head").probability.sum()
-        shown = [value for start, value in layer[0]["heads"][word - 1] if start <= step][-1]
-        assert shown[0][2] == pytest.approx(percents.max(), abs=1)
-        assert [percent for *_, percent in shown] == pytest.approx(
-            [percents[head] for head, *_ in shown], abs=1
-        )
+def test_an_offset_probe_gives_head_probabilities(train, explore):
+    run, text = train("probe=offset"), "The baker follows the nurse ."
+    (layer,) = explore(run, "--sentence", text).predictions
+    percents = 100 * probes.load(run).arcs(text).groupby(["word", "head"]).probability.sum()
+    shown = {
+        (word, head): sum(changes)
+        for word, choices in enumerate(layer[0]["heads"], 1)
+        for head, _, changes in choices
+    }
+    assert shown.keys() >= set(percents[percents > 2].index)
+    assert shown == pytest.approx({arc: percents[arc] for arc in shown}, abs=0.6)
 
 
 def test_an_evaluation_shows_its_own_data(polar_run, cli, explore, tmp_path):

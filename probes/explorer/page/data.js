@@ -40,15 +40,14 @@ export function distancesFrom(packed, length, word) {
   return below.slice(1).map((row, index) => (row[word] + below[word][index + 1]) / 10);
 }
 
-/** A history lists [step, value] for each step at which the value changed. */
-function valueAt(history, step) {
-  return history.findLast(([from]) => from <= step)[1];
-}
-
-/** A word's likeliest heads after `step` words, likeliest first. */
+/** A word's likely heads after `step` words, likeliest first. This undoes `pack_steps`. */
 export function headChoices(prediction, word, step) {
-  const choices = valueAt(prediction.heads[word - 1], step);
-  return choices.map(([head, label, percent]) => ({ head, label, percent }));
+  const choices = prediction.heads[word - 1].map(([head, label, changes]) => {
+    const firstStep = prediction.steps ? Math.max(word, head) : step;
+    const soFar = changes.slice(0, Math.max(0, step - firstStep + 1));
+    return { head, label, percent: soFar.reduce((sum, change) => sum + change, 0) };
+  });
+  return choices.filter(({ percent }) => percent > 0).sort((a, b) => b.percent - a.percent);
 }
 
 /** The gold tree and the predicted one after `step` words, each item with its verdict. */
@@ -58,7 +57,8 @@ export function trees(sentence, prediction, step) {
     return { gold, predicted: items(prediction.tree, prediction.verdicts) };
   }
   const predicted = prediction.steps.slice(0, step).map((history, index) => {
-    const [head, label] = valueAt(history, step);
+    const [, head] = history.findLast(([from]) => from <= step);
+    const [, label] = prediction.heads[index].find(([choice]) => choice === head);
     const arc = { word: index + 1, head, label };
     return { ...arc, verdict: partialVerdict(arc, gold[index], step) };
   });

@@ -75,7 +75,9 @@ export function reveal(index) {
   const list = byId("sentences");
   const frame = list.getBoundingClientRect();
   const row = rows[index].getBoundingClientRect();
-  list.scrollTop += Math.min(row.top - frame.top, 0) + Math.max(row.bottom - frame.bottom, 0);
+  if (row.top < frame.top || row.bottom > frame.bottom) {
+    list.scrollTop += row.top - frame.top - (frame.height - row.height) / 2;
+  }
 }
 
 /** With a relation chosen, only the errors on gold items of that relation count. */

@@ -45,7 +45,10 @@ function nameOf({ sentence }, word) {
 function describeArcs(view, word) {
   if (overview.phrases) return [];
   const line = html("p", {});
-  const describe = (arc) => [nameOf(view, arc.head), arc.label ? ` (${arc.label})` : ""];
+  const describe = ({ head, label }) => [
+    nameOf(view, head),
+    label && head !== ROOT ? ` (${label})` : "",
+  ];
   const gold = view.gold[word - 1];
   const predicted = view.predicted[word - 1];
   if (gold) line.append("Gold head: ", ...describe(gold), ". ");
