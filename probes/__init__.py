@@ -13,9 +13,11 @@ from probes.core.install import require_linked_folders
 
 if TYPE_CHECKING:
     from probes.api.arrays import fit, principal_angles
+    from probes.api.callback import ScorecardCallback
     from probes.api.pipeline import evaluate, extract, read, read_runs, sweep, train
     from probes.api.report import Report, make_report
     from probes.api.run import Run
+    from probes.api.scorecard import scorecard
     from probes.api.surprisal import surprisal
     from probes.api.trained import TrainedProbe, load
     from probes.api.tree import Tree
@@ -31,6 +33,7 @@ __all__ = [
     "ProbesError",
     "Report",
     "Run",
+    "ScorecardCallback",
     "TrainedProbe",
     "Tree",
     "evaluate",
@@ -41,6 +44,7 @@ __all__ = [
     "principal_angles",
     "read",
     "read_runs",
+    "scorecard",
     "surprisal",
     "sweep",
     "train",
@@ -52,6 +56,8 @@ _HOMES = {
     "probes.api.pipeline": ("evaluate", "extract", "read", "read_runs", "sweep", "train"),
     "probes.api.report": ("Report", "make_report"),
     "probes.api.run": ("Run",),
+    "probes.api.scorecard": ("scorecard",),
+    "probes.api.callback": ("ScorecardCallback",),
     "probes.api.surprisal": ("surprisal",),
     "probes.api.trained": ("TrainedProbe", "load"),
     "probes.api.tree": ("Tree",),

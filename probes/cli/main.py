@@ -22,6 +22,7 @@ COMMANDS = {
         "fitting",
         "Score a saved probe: on its own data, on another dataset, or under an analysis.",
     ),
+    "scorecard": ("scorecard", "Compare models or checkpoints on trees and minimal pairs."),
     "report": ("runs", "Write tables, figures and a web page for every run under a folder."),
     "compare": ("runs", "Test whether two runs on the same data differ, by a paired bootstrap."),
     "angles": ("runs", "Compare two probes' subspaces by their principal angles."),

@@ -26,6 +26,13 @@ from probes.training.muon import Muon
 from probes.training.recipe import Recipe
 
 
+class _OneProcess(LightningEnvironment):
+    """Leaves the variables of a caller's own distributed job as they are."""
+
+    def teardown(self) -> None:
+        """Lightning's own would delete WORLD_SIZE."""
+
+
 class ProbeModule(LightningModule):
     """Trains one or more probes on the same batches, each by the gradient of its own loss.
 
@@ -156,7 +163,7 @@ def fit_together(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             # A fit is one process, even inside a Slurm job that Lightning would take over.
-            plugins=[LightningEnvironment()],
+            plugins=[_OneProcess()],
             max_steps=steps,
             max_epochs=-1,
             limit_val_batches=None if recipe.follows_dev else 0,

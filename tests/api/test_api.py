@@ -22,7 +22,8 @@ WORDS = ["The", "baker", "waits", "."]
 def test_importing_is_free_and_using_needs_no_hydra(polar_run):
     code = (
         "import sys, probes; assert not {'numpy', 'torch'} & set(sys.modules)\n"
-        "[getattr(probes, name) for name in probes.__all__]\n"
+        # A callback must subclass those of the trainers.
+        "[getattr(probes, name) for name in probes.__all__ if name != 'ScorecardCallback']\n"
         f"probes.load({str(polar_run)!r}).B\n"
         "assert not {'hydra', 'transformers', 'pytorch_lightning'} & set(sys.modules)"
     )

@@ -11,7 +11,7 @@ import torch
 
 from probes.core import memory, threads
 from probes.core.hardware import Hardware, seeded
-from tests.support import ROOT
+from tests.support import DEMO, ROOT
 
 GB = 10**9
 UNLIMITED_V1 = 9223372036854771712
@@ -79,6 +79,12 @@ def test_seeding_gives_torchs_own_stream_and_restores_the_callers():
     with seeded(3):
         assert torch.equal(torch.rand(4), expected)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_fit_leaves_the_callers_distributed_job_alone(cli, quick, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    assert cli("train", *quick, *DEMO, "recipe.max_steps=2").status == 0
+    assert os.environ["WORLD_SIZE"] == "4"
 
 
 def test_spinning_threads_follow_the_idle_cores(monkeypatch):

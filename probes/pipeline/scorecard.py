@@ -1,0 +1,300 @@
+"""The fits and the minimal pairs behind a scorecard, each kept as an ordinary run folder."""
+
+import logging
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from probes.core.errors import ProbesError, suggest
+from probes.core.files import digest
+from probes.core.parts import build_part
+from probes.core.workspace import Workspace, absolute
+from probes.data.stimuli.suites import load_suite
+from probes.models.loaded import Loaded
+from probes.models.weights import NoHeadError
+from probes.pipeline.activations import Memo, Setup
+from probes.pipeline.config import Composer, as_override, explained
+from probes.pipeline.experiment import Experiment
+from probes.pipeline.model_evaluation import ModelEvaluation
+from probes.pipeline.sweeps import grids
+from probes.pipeline.sweeps.plan import slug
+from probes.pipeline.train import Training, kept_vectors
+from probes.report.runs import Run
+from probes.report.scorecard import distinct_names
+from probes.report.scorecard_rows import Row
+from probes.runs.results import Results, check_writable, is_intact, read_results
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Size:
+    """How much work a scorecard does. None means all that there is."""
+
+    sentences: int | None  # of each split
+    pairs: int | None  # of each paradigm
+    layers: int | None
+    seeds: int  # of the best layer and of the strongest baselines
+    baselines: tuple[str, ...]
+
+
+# These read no model, so all rows share their runs.
+SHARED_BASELINES = ("linear", "gold_tags")
+_CHEAP_BASELINES = (*SHARED_BASELINES, "projection")
+SIZES = {
+    "small": Size(500, 10, 3, 1, SHARED_BASELINES),
+    "default": Size(2100, 40, 5, 3, _CHEAP_BASELINES),
+    "full": Size(None, None, None, 3, (*_CHEAP_BASELINES, "embeddings", "decay", "random_init")),
+}
+
+_RESERVED = ("model", "model.name", "model.label", "control", "analysis", "target", "experiment")
+_ALSO_FOR_PAIRS = ("model", "precision", "device", "data_dir", "cache_dir", "wandb", "figures")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model to score."""
+
+    name: str  # as the scorecard shows it
+    overrides: tuple[str, ...]  # that choose it
+    loaded: Loaded | None = None
+
+    @classmethod
+    def in_memory(cls, name: str, loaded: Loaded, recorded_as: str) -> Self:
+        """A loaded model, whose runs have `recorded_as` for model.name."""
+        return cls(name, ("model=hf", as_override("model.name", recorded_as)), loaded)
+
+
+def named_candidates(composer: Composer, names: Sequence[str]) -> list[Candidate]:
+    """The models behind short names, hub ids (with any @revision) and folders.
+
+    A folder of checkpoints stands for all of them.
+    """
+    found: dict[str, tuple[str, ...]] = {}  # by a name that is unique but may be long
+    for name in names:
+        if absolute(name).is_dir():
+            for folder in grids.checkpoint_folders(absolute(name)):
+                found[str(folder)] = ("model=hf", as_override("model.name", folder))
+            continue
+        model, _, revision = name.partition("@")
+        chosen = {key: values[0] for key, values in composer.model_overrides([model]).items()}
+        if revision:
+            chosen["model.revision"] = revision
+        found[name] = tuple(as_override(key, value) for key, value in chosen.items())
+    return list(map(Candidate, distinct_names(list(found)), found.values()))
+
+
+class Scoring:
+    """Scores models alike, into `folder`/runs. Making one checks the settings and reads the data.
+
+    `overrides` are as on the command line. `layer` and `seed` may list several values.
+    """
+
+    def __init__(
+        self, composer: Composer, folder: Path, size: str, overrides: Sequence[str]
+    ) -> None:
+        if size not in SIZES:
+            raise ProbesError(f"A scorecard has no size {size}. {suggest(str(size), SIZES)}")
+        self.folder = folder
+        self.size = SIZES[size]
+        self.notes: list[str] = []
+        self._memo = Memo(64)
+
+        with explained():
+            given = grids.axes(overrides)
+        self._layers = given.pop("layer", None)
+        self._seeds = given.pop("seed", [f"seed={seed}" for seed in range(self.size.seeds)])
+        for key, choices in given.items():
+            if key in _RESERVED:
+                raise ProbesError(f"A scorecard sets {key} itself. Drop {choices[0]}.")
+            if len(choices) > 1:
+                raise ProbesError(f"A scorecard takes one value of {key}. Choose one.")
+        self._given = {key: choices[0] for key, choices in given.items()}
+
+        data = composer.plain("config", self._fit_overrides())
+        workspace = Workspace.at(data["data_dir"], data["cache_dir"])
+        self._vectors = workspace.cache_dir / f"scorecard-{digest(str(folder))}"
+        self.phenomena = self._read_phenomena(composer, workspace)
+        self._shared = self._shared_baselines(composer)
+        self._shared_runs: dict[Path, Run] = {}
+        check_writable(folder)
+
+    def folder_of(self, name: str) -> Path:
+        """Where the runs of the model with this name go."""
+        return self.folder / "runs" / (name if slug(name) == name else _safe_name(name))
+
+    def check(self, composer: Composer, candidate: Candidate) -> list[str]:
+        """Refuse a model that cannot be probed as asked. Returns an override for each layer."""
+        setup = self._training(composer, candidate, []).setup
+        if not setup.experiment.model.reads_text:
+            raise ProbesError(f"A scorecard is for text models, and {candidate.name} is not one.")
+        if self._layers:
+            for layer in self._layers:
+                self._training(composer, candidate, [layer])
+            return self._layers
+        chosen = spread_layers(setup.unchecked.shape().last_layer, self.size.layers)
+        return [f"layer={layer}" for layer in chosen]
+
+    def score(self, composer: Composer, candidate: Candidate) -> Row:
+        """Do whatever `folder` lacks for this model."""
+        first_seed, *other_seeds = self._seeds
+        layers = self.check(composer, candidate)
+        controls = [name for name in self.size.baselines if name not in SHARED_BASELINES]
+        with self._temporary_vectors():
+            trainings = [self._training(composer, candidate, [k, first_seed]) for k in layers]
+            all_layers = [layer for training in trainings for layer in training.setup.layers]
+            fits = []
+            for training in trainings:
+                training.setup.other_layers = all_layers  # extracted in one pass
+                fits.append(self._fit(training, candidate))
+            for control in (*self._shared, *controls):
+                fits.append(self._fit_with(composer, candidate, f"control={control}", first_seed))
+
+            first = Row(candidate.name, list(fits))
+            winners = [f"layer={first.best[0]['layer']}"]
+            winners += [f"control={runs[0]['control']}" for runs in first.baselines.values()]
+            for winner in dict.fromkeys(winners):
+                fits += [self._fit_with(composer, candidate, winner, seed) for seed in other_seeds]
+
+            kept_vectors(self._memo).clear()  # the whole model needs the room
+            pairs = self._score_pairs(composer, candidate)
+        return Row(candidate.name, fits, pairs, self.phenomena)
+
+    @property
+    def shared_runs(self) -> list[Run]:
+        """The runs so far of the baselines that read no model."""
+        return list(self._shared_runs.values())
+
+    def _fit_overrides(self) -> list[str]:
+        defaults = ["probe=polar", as_override("dataset.limit", self.size.sentences)]
+        given = [line for key, line in self._given.items() if not key.startswith("analysis.")]
+        return [*defaults, "figures=false", "wandb.mode=disabled", *given]
+
+    def _pair_overrides(self) -> list[str]:
+        defaults = ["analysis=behaviour", "analysis.suite=blimp"]
+        defaults += [as_override("analysis.limit", self.size.pairs)]
+        groups = ("analysis", *_ALSO_FOR_PAIRS)
+        given = [line for key, line in self._given.items() if key.partition(".")[0] in groups]
+        return [*defaults, "figures=false", "wandb.mode=disabled", *given]
+
+    def _read_phenomena(self, composer: Composer, workspace: Workspace) -> list[str]:
+        config = composer.plain("evaluate", ["model=gpt2", *self._pair_overrides()])
+        analysis = build_part("analysis", config["analysis"])
+        suite = load_suite(analysis.suite, workspace, analysis.paradigms, analysis.limit)
+        return [item.phenomenon or item.paradigm for item in suite.items]
+
+    def _shared_baselines(self, composer: Composer) -> list[str]:
+        """Those that the corpus allows."""
+        experiment = self._training(composer, None, ["control=linear"]).planned
+        scorer = experiment.probe.scorer(experiment.target)
+        if scorer != "dependency" or experiment.probe.kind == "depth":
+            raise ProbesError(
+                f"A scorecard needs dependency trees, which probe={experiment.probe.label} on "
+                f"dataset={experiment.dataset.label} does not give. Use probe=polar on CoNLL-U."
+            )
+        setup = self._training(composer, None, ["control=gold_tags"]).setup
+        try:
+            for split in setup.corpus.splits.values():
+                setup.unchecked.fingerprint(split)
+        except ProbesError:
+            self.notes.append("The corpus has no UPOS tags, so gold_tags is not a baseline.")
+            return ["linear"]
+        return list(SHARED_BASELINES)
+
+    def _training(
+        self, composer: Composer, candidate: Candidate | None, overrides: Sequence[str]
+    ) -> Training:
+        """A fit that is checked but not run. With no candidate, a small one that reads no model."""
+        chosen = [*self._fit_overrides(), *overrides]
+        if candidate:
+            chosen = [*self._choosing(candidate), *chosen]
+        else:
+            chosen += ["device=cpu", "precision=fp32"]
+        config = self._with_vectors(composer.plain("config", chosen))
+        experiment = Experiment.from_config(config, candidate.loaded if candidate else None)
+        return Training(Setup(experiment, True, self._memo))
+
+    def _choosing(self, candidate: Candidate) -> list[str]:
+        return [*candidate.overrides, as_override("model.label", candidate.name)]
+
+    def _with_vectors(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {**config, "cache_dir": str(self._vectors)}
+
+    @contextmanager
+    def _temporary_vectors(self) -> Iterator[None]:
+        """Finished runs are kept, so a model's vectors are of no further use."""
+        try:
+            yield
+        finally:
+            kept_vectors(self._memo).clear()
+            shutil.rmtree(self._vectors, ignore_errors=True)
+
+    def _fit_with(self, composer: Composer, candidate: Candidate, choice: str, seed: str) -> Run:
+        """One fit, where `choice` is the override of a layer or of a control."""
+        owner = None if choice.removeprefix("control=") in SHARED_BASELINES else candidate
+        run = self._fit(self._training(composer, owner, [choice, seed]), owner)
+        return run if owner else self._shared_runs.setdefault(run.folder, run)
+
+    def _fit(self, training: Training, candidate: Candidate | None) -> Run:
+        planned = training.planned
+        control = planned.control.label
+        what = f"layer{planned.layer}" if control == "none" else control
+        home = self.folder_of(candidate.name) if candidate else self.folder / "baselines"
+        folder = home / f"{what}-seed{planned.seed}"
+        results = _finished(folder)
+        if results is None or results.identity != training.identity:
+            log.info("%s: fitting %s", candidate.name if candidate else "Baselines", folder.name)
+            results = training.run(folder)
+        return Run(folder, results)
+
+    def _score_pairs(self, composer: Composer, candidate: Candidate) -> Run | None:
+        overrides = [*self._choosing(candidate), *self._pair_overrides()]
+        changes = self._with_vectors(composer.plain("evaluate", overrides))
+        del changes["run"]
+        folder = self.folder_of(candidate.name) / "pairs"
+        try:
+            evaluation = ModelEvaluation(changes, candidate.loaded)
+            results = _finished(folder)
+            if results is None or not _same_evaluation(evaluation, results):
+                log.info("%s: scoring %d minimal pairs", candidate.name, len(self.phenomena))
+                results = evaluation.publish(folder)
+        except NoHeadError:
+            self.notes.append("A model without a trained LM head has no score on minimal pairs.")
+            return None
+        return Run(folder, results)
+
+
+def spread_layers(last_layer: int, count: int | None) -> list[int]:
+    """At most `count` layers, evenly spaced between the ends, where trees are read worst."""
+    if count is None or count >= last_layer:
+        return list(range(1, last_layer + 1))
+    return sorted({round(place) for place in np.linspace(0, last_layer, count + 2)[1:-1]})
+
+
+def _safe_name(name: str) -> str:
+    """A folder's name that no other model's name shares."""
+    return f"{slug(name)}-{digest(name)[:6]}"
+
+
+def _finished(folder: Path) -> Results | None:
+    """The results in a folder, if they are whole."""
+    try:
+        results = read_results(folder)
+    except ProbesError:
+        return None
+    return results if all(is_intact(folder, results, name) for name in results.files) else None
+
+
+def _same_evaluation(evaluation: ModelEvaluation, results: Results) -> bool:
+    if evaluation.model.loaded:  # its identity leaves out the LM head
+        return False
+    return (
+        results.analysis == evaluation.analysis.model_dump(mode="json")
+        and results.config["model"] == evaluation.model.model_dump(mode="json")
+        and results.weights == evaluation.text_encoder("A scorecard").weights()
+    )

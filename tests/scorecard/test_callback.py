@@ -1,0 +1,195 @@
+import os
+import random
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas
+import pytest
+import pytorch_lightning as lightning
+import torch
+from pytorch_lightning.loggers import CSVLogger
+from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, TrainingArguments
+
+import probes
+
+pytestmark = pytest.mark.usefixtures("blank_images")
+
+TEXTS = torch.randint(5, 300, (24, 8), generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture
+def callback(language_model, tiny, tmp_path):
+    def make(**keys):
+        keys = {"every": 4, "out": tmp_path / "card", "layer": 2, "settings": tiny} | keys
+        return probes.ScorecardCallback(language_model("gpt2")[1], **keys)
+
+    return make
+
+
+@pytest.fixture
+def new_model(language_model):
+    """GPT-2 has dropout, so its loss depends on the random state."""
+    return lambda: AutoModelForCausalLM.from_pretrained(language_model("gpt2")[2]).train()
+
+
+def fingerprint(model):
+    """The weights, and the next number of each global generator."""
+    weights = torch.cat([each.detach().flatten() for each in model.parameters()])
+    return weights.tolist(), torch.rand(1).item(), np.random.rand(), random.random()
+
+
+class Reporter(TrainerCallback):
+    """Hears what TensorBoard or W&B would."""
+
+    def __init__(self):
+        self.heard = []
+
+    def on_log(self, args, state, control, logs, **_):
+        self.heard.append({"step": state.global_step, **logs})
+
+
+@pytest.fixture
+def train(new_model, tmp_path):
+    """Train with transformers' Trainer, and return the log and the final state."""
+
+    def run(*callbacks, steps=10, resume=None):
+        arguments = TrainingArguments(
+            tmp_path / "trainer",
+            max_steps=steps,
+            per_device_train_batch_size=2,
+            gradient_accumulation_steps=2,
+            learning_rate=0.01,
+            logging_steps=2,
+            save_steps=4,
+            report_to=[],
+            disable_tqdm=True,
+            use_cpu=True,
+        )
+        model, reporter = new_model(), Reporter()
+        data = [{"input_ids": ids, "labels": ids} for ids in TEXTS]
+        trainer = Trainer(model, arguments, train_dataset=data, callbacks=[reporter, *callbacks])
+        trainer.train(resume_from_checkpoint=resume)
+        return pandas.DataFrame(reporter.heard), fingerprint(model)
+
+    return run
+
+
+def test_transformers_trains_exactly_as_it_would_have(train, callback, tmp_path, capsys, cli):
+    plain_log, plain_state = train()
+    log, state = train(callback())
+    said = capsys.readouterr().err
+    assert state == plain_state
+    assert list(log.loss.dropna()) == list(plain_log.loss.dropna())
+
+    scores = log.dropna(subset="scorecard/uuas")
+    table = pandas.read_csv(tmp_path / "card" / "scorecard.csv")
+    assert list(scores.step) == list(table.step) == [4, 8, 10]
+    assert list(table.model) == ["step-4", "step-8", "step-10"]
+    assert list(scores["scorecard/pair_acc"]) == pytest.approx(list(table.pair_acc))
+    assert list(pandas.read_csv(tmp_path / "card" / "steps_pair_acc.csv").step) == [4, 8, 10]
+    assert said.count("Synthetic data") == 1
+    assert "fitting" not in said
+    assert not list(Path(os.environ["PROBES_CACHE"]).glob("scorecard-*"))
+    assert not list(tmp_path.rglob("*.f16"))
+
+    reported = cli("report", tmp_path / "card")
+    assert reported.status == 0, reported.err
+    assert "stale" not in reported.err
+
+
+@pytest.mark.slow
+def test_the_scores_are_those_of_the_saved_checkpoint(
+    train, callback, language_model, tiny, tmp_path
+):
+    log, _ = train(callback(), steps=4)
+    saved = tmp_path / "trainer" / "checkpoint-4"
+    language_model("gpt2")[1].save_pretrained(saved)
+    card = probes.scorecard([saved], out=tmp_path / "saved", size="small", layer=2, settings=tiny)
+    for metric in ("uuas", "tree_las", "pair_acc"):
+        assert list(log[f"scorecard/{metric}"].dropna()) == pytest.approx(list(card[metric]))
+
+
+@pytest.mark.slow
+def test_resuming_keeps_earlier_steps_and_sets_later_ones_aside(train, callback, tmp_path):
+    card = tmp_path / "card"
+    train(callback(every=3), steps=9)
+    train(callback(), steps=12, resume=tmp_path / "trainer" / "checkpoint-4")
+    assert list(pandas.read_csv(card / "scorecard.csv").step) == [3, 8, 12]
+    assert {folder.name for folder in card.glob(".earlier-*/*")} == {"step-6", "step-9"}
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, model):
+        super().__init__()
+        self.wrapped = torch.nn.ModuleDict({"model": model})
+        self.losses = []
+
+    def training_step(self, ids):
+        loss = self.wrapped["model"](ids, labels=ids).loss
+        self.losses.append(loss.item())
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters(), 0.01)
+
+
+def test_lightning_trains_exactly_as_it_would_have(new_model, callback, tmp_path, monkeypatch):
+    def fit(*callbacks):
+        lightning.seed_everything(0, verbose=False)
+        module, logger = Module(new_model()), CSVLogger(tmp_path / "logs")
+        trainer = lightning.Trainer(
+            max_steps=6,
+            accelerator="cpu",
+            accumulate_grad_batches=2,
+            callbacks=list(callbacks),
+            logger=logger,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+        )
+        trainer.fit(module, torch.utils.data.DataLoader(TEXTS, 4, shuffle=True))
+        return module.losses, fingerprint(module), Path(logger.log_dir)
+
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # seed_everything sets variables
+    *plain, _ = fit()
+    *scored, logs = fit(callback())
+    assert scored == plain
+    logged = pandas.read_csv(logs / "metrics.csv")
+    table = pandas.read_csv(tmp_path / "card" / "scorecard.csv")
+    assert list(logged.step) == [4, 6]
+    assert list(logged["scorecard/uuas"]) == pytest.approx(list(table.uuas))
+
+
+def test_other_processes_do_nothing(new_model, callback, tmp_path):
+    scorer, module = callback(), Module(new_model())
+    trainer = SimpleNamespace(strategy=None, global_step=0, is_global_zero=False, loggers=[None])
+    scorer.on_train_start(trainer, module)
+    trainer.global_step = 4
+    scorer.on_train_batch_end(trainer, module, None, None, 3)
+    scorer.on_train_end(trainer, module)
+    assert not (tmp_path / "card").exists()
+
+
+def test_mistakes_are_refused_before_the_first_step(train, callback, new_model):
+    with pytest.raises(probes.ProbesError, match="layer=9 is out of range"):
+        train(callback(layer=9))
+    with pytest.raises(probes.ProbesError, match="every=0"):
+        callback(every=0)
+    two = torch.nn.ModuleList([new_model(), new_model()])
+    trainer = SimpleNamespace(strategy=None, global_step=0, is_global_zero=True)
+    with pytest.raises(probes.ProbesError, match="holds 2 transformers models"):
+        callback().on_train_start(trainer, two)
+    trainer.strategy = SimpleNamespace(zero_stage_3=True)
+    with pytest.raises(probes.ProbesError, match="sharded"):
+        callback().on_train_start(trainer, two[0])
+
+
+@pytest.mark.slow
+def test_a_diverged_model_costs_only_its_scorecard(train, callback, capsys):
+    class Diverge(TrainerCallback):
+        def on_optimizer_step(self, args, state, control, model, **_):
+            model.get_input_embeddings().weight.data.fill_(float("nan"))
+
+    log, _ = train(Diverge(), callback(), steps=6)
+    assert log.step.max() == 6
+    assert "Step 4 has no scorecard" in capsys.readouterr().err
