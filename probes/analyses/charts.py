@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,11 @@ def cell(seeds: Sequence[Run], metric: str) -> Cell:
 def ordered(runs: Sequence[Run]) -> list[list[Run]]:
     """Grouped by seed."""
     keys = ("model", "probe", "analysis.suite", "layer", "rank")
-    return seed_groups(sorted(runs, key=lambda run: [run[key] for key in keys]))
+
+    def order(run: Run) -> list[tuple[bool, Any]]:
+        return [(run[key] is not None, run[key]) for key in keys]  # with no probe, no layer
+
+    return seed_groups(sorted(runs, key=order))
 
 
 def suites_of(runs: Sequence[Run]) -> str:

@@ -1,7 +1,7 @@
 """What the analyses that run a language model on a suite of test items share."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -28,6 +28,21 @@ from probes.scoring.base import Scored
 # Items are tokenized and scored this many at a time, and only their scores are kept.
 CHUNK = 512
 _OWN_COLUMNS = ("paradigm", "item", "condition", "correct", "margin")
+
+# The regions to score in each of an item's texts. None means all.
+Wanted = Callable[[Item], Mapping[str, Collection[int] | None]]
+
+
+def margin_of(item: Item, bits: Mapping[str, np.ndarray]) -> Any:
+    """The bits by which an item's weakest prediction holds, or NaN if it has none."""
+    if not item.predictions:
+        return np.nan
+    return np.min([value(prediction, bits) for prediction in item.predictions], 0)
+
+
+def is_right(margins: np.ndarray) -> np.ndarray:
+    """1 where the margin is positive, 0 where it is not, and NaN where there is none."""
+    return np.where(np.isnan(margins), np.nan, margins > 0)
 
 
 class SuiteAnalysis(Analysis):
@@ -125,25 +140,31 @@ class SuiteAnalysis(Analysis):
             self._straddling.append(f"{token!r} in {name} ({item.place}) counts for {region}")
         return tokens
 
-    def margins(self, conditions: Sequence[Condition] = INTACT) -> np.ndarray:
-        """The bits by which each item's weakest prediction holds, (conditions, items)."""
-        found = []
+    def region_bits(
+        self, wanted: Wanted, conditions: Sequence[Condition] = INTACT
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """For each item, the surprisal of each text that is `wanted`, (conditions, regions)."""
         for items in self.chunks():
             texts = [
-                {name: self.tokenize(item, name, wanted) for name, wanted in item.wanted().items()}
+                {name: self.tokenize(item, name, regions) for name, regions in wanted(item).items()}
                 for item in items
             ]
             every_text = [text for of_item in texts for text in of_item.values()]
             token_bits = iter(self._model.bits(every_text, conditions))
             for item, of_item in zip(items, texts, strict=True):
-                region_bits = {}
+                compared = [of_item[name].ids for name in item.wanted()]
+                if len(compared) > 1 and len(set(compared)) == 1:
+                    self._model.counts["items_with_equal_texts"] += 1
+                bits = {}
                 for name, text in of_item.items():
                     in_region = np.equal.outer(text.regions, range(len(item.conditions[name])))
-                    region_bits[name] = next(token_bits) @ in_region
-                if len(of_item) > 1 and len({text.ids for text in of_item.values()}) == 1:
-                    self._model.counts["items_with_equal_texts"] += 1
-                found.append(np.min([value(each, region_bits) for each in item.predictions], 0))
-        return np.array(found).T
+                    bits[name] = next(token_bits) @ in_region
+                yield bits
+
+    def margins(self, conditions: Sequence[Condition] = INTACT) -> np.ndarray:
+        """The bits by which each item's weakest prediction holds, (conditions, items)."""
+        bits = self.region_bits(Item.wanted, conditions)
+        return np.array([margin_of(*pair) for pair in zip(self._suite.items, bits, strict=True)]).T
 
     def metric(self, values: np.ndarray) -> Statistic:
         """The mean of one value an item, (items,), or of one a random draw, (draws, items)."""
@@ -160,34 +181,45 @@ class SuiteAnalysis(Analysis):
 
     def add_pair_scores(self, scored: Scored, prefix: str, margins: np.ndarray) -> None:
         """Add accuracy and margin. `margins` is (items,), or for random draws (draws, items)."""
-        scored.metrics[f"{prefix}pair_acc"] = self.metric(margins > 0)
+        scored.metrics[f"{prefix}pair_acc"] = self.metric(is_right(margins))
         scored.metrics[f"{prefix}pair_margin"] = self.metric(margins)
         for by in ("paradigm", "phenomenon"):
-            scored.breakdowns[f"{prefix}pair_acc_by_{by}"] = self.breakdown(margins > 0, by)
+            scored.breakdowns[f"{prefix}pair_acc_by_{by}"] = self.breakdown(is_right(margins), by)
+
+    def scored_texts(self, item: Item) -> Collection[str]:
+        """The names of those of an item's texts that this analysis scores."""
+        compared = item.wanted()
+        return [name for name in item.conditions if name in compared]
 
     def items_csv(self, conditions: Sequence[tuple[str, np.ndarray, Mapping[str, Any]]]) -> str:
-        """A row for each item under each condition, followed by the user's own columns.
+        """A row for each item under each condition, with the user's columns, its id and its texts.
 
         A condition is its name, its margins, and further columns with a value an item.
         """
         items = self._suite.items
-        users = list(dict.fromkeys(column for item in items for column in item.columns))
         further = list(dict.fromkeys(column for *_, more in conditions for column in more))
-        headings = list(users)
-        for index, heading in enumerate(users):
-            while heading in (*_OWN_COLUMNS, *further, *headings[:index], *headings[index + 1 :]):
-                heading = headings[index] = f"user_{heading}"
+        users = list(dict.fromkeys(column for item in items for column in item.columns))
+        if all(str(item.columns.get("id", item.id)) == item.id for item in items):
+            users = [column for column in users if column != "id"]  # ours says the same
+        texts = [
+            {name: item.written(name).text for name in self.scored_texts(item)} for item in items
+        ]
+        text_names = list(dict.fromkeys(name for of_item in texts for name in of_item))
+        ours = [*_OWN_COLUMNS, *further, "id"]
+        user_headings = _told_apart(users, ours, "user_")
+        text_headings = _told_apart(text_names, [*ours, *user_headings], "text_")
 
         def rows() -> Iterator[list[Any]]:
             for name, margins, more in conditions:
                 for index, item in enumerate(items):
                     margin = float(margins[index])
-                    row = [item.paradigm, item.number, name, int(margin > 0), margin]
+                    row: list[Any] = [item.paradigm, item.number, name]
+                    row += [None, None] if math.isnan(margin) else [int(margin > 0), margin]
                     row += [item.columns.get(column) for column in users]
                     row += [more[column][index] if column in more else None for column in further]
-                    yield row
+                    yield [*row, item.id, *map(texts[index].get, text_names)]
 
-        return to_csv([*_OWN_COLUMNS, *headings, *further], rows())
+        return to_csv([*_OWN_COLUMNS, *user_headings, *further, "id", *text_headings], rows())
 
     def nll(
         self, split: Split, limit: int | None, conditions: Sequence[Condition], scored: Scored
@@ -254,3 +286,13 @@ class SuiteAnalysis(Analysis):
                 f"Surprisals are in {self.precision}, whose rounding can turn close pairs and hide "
                 "small effects. If there is room, use precision=fp32 model.always_16_bit=false."
             )
+
+
+def _told_apart(names: Sequence[str], taken: Collection[str], prefix: str) -> list[str]:
+    """The names, with `prefix` before each as often as it takes to differ from all others."""
+    headings = list(names)
+    for index, heading in enumerate(names):
+        while heading in (*taken, *headings[:index], *headings[index + 1 :]):
+            heading = prefix + heading
+        headings[index] = heading
+    return headings

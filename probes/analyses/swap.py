@@ -1,6 +1,6 @@
 """Does the probe's subspace carry a cue forward to where the model needs it?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -18,11 +18,12 @@ from probes.models.surprisal import Condition, Interchange
 from probes.models.tokens import Tokens
 from probes.pipeline.evaluate import Evaluation
 from probes.pipeline.outcome import Outcome
+from probes.report import plot
 from probes.report.blocks import Chart, Section
 from probes.report.claims import USED, Verdict, beats_controls
 from probes.report.comparison import shown
 from probes.report.contrasts import probe_table
-from probes.report.runs import Run
+from probes.report.runs import Estimate, Run, estimate
 from probes.report.table import RunTable
 from probes.scoring.base import Scored
 
@@ -74,6 +75,11 @@ class Swap(EditingAnalysis):
         scored.metrics |= contrasts("shift", scores["swapped"], controls)
         return self.outcome(evaluation.split_name, scored, self._files(evaluation, scored, margins))
 
+    def scored_texts(self, item: Item) -> list[str]:
+        """The base and the source."""
+        assert item.twins is not None
+        return [item.twins.base, item.twins.source]
+
     def _swapping(self, subspace: Subspace | None) -> Condition:
         """h + dose G B (h_source - h). With no subspace, the whole vector is swapped."""
         return [Interchange(self._trained.site, partial(moved, subspace=subspace, dose=self.dose))]
@@ -91,17 +97,16 @@ class Swap(EditingAnalysis):
     def _files(
         self, evaluation: Evaluation, scored: Scored, margins: dict[str, np.ndarray]
     ) -> dict[str, str | bytes]:
-        """The table of items, and the chart of shifts."""
+        """The table of items. The chart of shifts is added to `scored`."""
         rows = []
         for name, of_condition in margins.items():
             for draw, of_draw in enumerate(of_condition):
                 shifts = (of_draw - margins["intact"][0]).tolist()
                 rows.append((name, of_draw, {"shift": shifts, "draw": [draw] * len(shifts)}))
-        layer = float(self._trained.layer)
-        lines = {name: {layer: charts.point(scored.metrics[m])} for name, m in SHIFTS.items()}
-        key = f"{evaluation.split_name}/shift"
-        figure = charts.run_figure(evaluation, "swap", lines, "layer", key)
-        return figure | {"scores/items.csv": self.items_csv(rows)}
+        shifts_found = {name: charts.point(scored.metrics[m]) for name, m in SHIFTS.items()}
+        line = _line("", shifts_found, plot.solid(0, 0))
+        scored.figures["swap"] = _chart(f"{evaluation.split_name}/shift", [line]).draw
+        return {"scores/items.csv": self.items_csv(rows)}
 
     def _twins(self, item: Item) -> tuple[Tokens, Donor]:
         """The base, and the source with the tokens that they share before the critical region."""
@@ -151,16 +156,27 @@ class Swap(EditingAnalysis):
         detail = charts.breakdown_table(runs, "swap_by_paradigm", "Shifts in bits.", "shift", by)
         tests = charts.paradigm_table(runs, "swap_tests_by_paradigm", "shift", CONTROLS)
         return [
-            Section("Swaps", [ABOUT, table, *(list(curves) or _at_each_layer(runs))]),
+            Section("Swaps", [ABOUT, table, *(list(curves) or [_lone_runs_chart(runs)])]),
             Section("Swaps by paradigm", [detail, *tests], folded=True),
         ]
 
 
-def _at_each_layer(runs: Sequence[Run]) -> Iterator[Chart]:
+def _lone_runs_chart(runs: Sequence[Run]) -> Chart:
     """For runs that make no curve."""
-    panels = {
-        title: {n: charts.line_of({seeds[0]["layer"]: (seeds, m)}) for n, m in SHIFTS.items()}
-        for title, seeds in charts.titled(ordered(runs)).items()
-    }
-    key = key_of(runs[0], "shift")
-    return charts.line_charts("swap", "Shifts, with 95% intervals.", panels, "layer", key)
+    lines = []
+    for index, (title, seeds) in enumerate(charts.titled(ordered(runs)).items()):
+        shifts = {name: estimate(seeds, key_of(seeds[0], m)) for name, m in SHIFTS.items()}
+        lines.append(_line(title, shifts, plot.look_of(seeds[0], index)))
+    return _chart(key_of(runs[0], "shift"), lines)
+
+
+def _line(title: str, shifts: Mapping[str, Estimate | None], look: plot.Look) -> plot.Line:
+    return plot.Line(title, {LABELS[name]: found for name, found in shifts.items() if found}, look)
+
+
+def _chart(key: str, lines: Sequence[plot.Line]) -> Chart:
+    """A row for each subspace."""
+    rows = dict.fromkeys((LABELS[name] for name in SHIFTS), 0)
+    axis = plot.Axis("swapped", counts=rows, ordered=False)
+    panel = plot.Panel(key, lines, extra=lambda axes: axes.axvline(0, color=plot.GREY, lw=0.6))
+    return plot.chart("swap", "Shifts, with 95% intervals.", axis, [panel], "")

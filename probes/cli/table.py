@@ -12,9 +12,12 @@ from rich.text import Text
 
 from probes.report import blocks
 from probes.report.blocks import Report, as_cell, run_table, run_title
+from probes.report.regions import contrast_table, describe
 from probes.runs.results import Results
 
 log = logging.getLogger(__name__)
+
+MOST_CONTRAST_TABLES = 3
 
 
 def _console() -> Console:
@@ -51,6 +54,12 @@ def print_results(results: Results, folder: Path) -> None:
     """Print one run's scores, its notes and where its files are."""
     print(f"\n{run_title(results)}")
     print_table(run_table(results))
+    contrasted = [summary for summary in results.regions if summary["contrasts"]]
+    if len(contrasted) > MOST_CONTRAST_TABLES:
+        print(f"Contrasts: {folder / 'scores' / 'contrasts.csv'}")
+    else:
+        for summary in contrasted:
+            print_table(contrast_table(summary, "", f"Contrasts in bits on {describe(summary)}."))
     for note in results.notes:
         print(f"Note: {note}")
     print(f"Run folder: {folder}")

@@ -57,6 +57,7 @@ METRICS = {
     "shift": Metric("Shift in bits"),
     "odds": Metric("Odds in nats"),
     "selectivity": Metric("Selectivity in nats"),
+    "surprisal": Metric("Bits a text", direction=-1),
     "nll": Metric("NLL", direction=-1),
     "loss": Metric("Loss", priority=MINOR, direction=-1),
 }

@@ -28,6 +28,7 @@ _DASHES = (  # one for each control, and the last for a plugin's
     *((2, 1, 2, 5), (1, 1.3, 1, 5), (7, 5)),
 )
 _STROKES = "x+1234"
+_ROWS_FOR_A_TITLE = 8  # beside fewer strata, the axis's title would be cut off
 _HANDLE = 0.55  # inches that a legend takes beside a label
 
 Look = dict[str, Any]  # keywords of matplotlib's `plot`
@@ -59,7 +60,7 @@ class Axis:
 
     name: str
     log: bool = False
-    counts: Mapping[str, float] | None = None  # its places are these strata, of these sizes
+    counts: Mapping[str, float] | None = None  # its places are these strata, of these sizes (or 0)
     ordered: bool = True  # if not, the strata are listed downwards and their points not joined
 
 
@@ -137,7 +138,8 @@ def _draw(axis: Axis, panels: Sequence[Panel]) -> "Figure":
     titles = [wrap(panel.title, COLUMN - 0.75, NORMAL) for panel in panels]
     height = 1.85 if len(panels) == 1 else 1.45 * len(panels)
     if axis.counts:
-        row = max(0.14, 0.045 * len(panels[0].lines) + 0.04)
+        tallest = max(style.text_height(label, SMALL) for label in _strata_labels(axis.counts))
+        row = max(tallest + 0.02, 0.045 * len(panels[0].lines) + 0.04)
         height = height + 0.3 if axis.ordered else 0.2 + row * len(axis.counts)
     height += 0.35 + sum(style.text_height(title, NORMAL) for title in titles if title)
     figure = style.new_figure(COLUMN, height)
@@ -194,14 +196,24 @@ def _draw_line(axes: "Axes", axis: Axis, panel: Panel, line: Line, index: int) -
 def _label_axis(axes: "Axes", axis: Axis, places: list[Any]) -> None:
     name = wrap(axis.name.replace("_", " "), COLUMN - 1.3, NORMAL)
     if axis.counts:
-        _label_strata(axes, f"{name} (count)", axis.counts, axis.ordered)
+        title = f"{name} (count)" if any(axis.counts.values()) else name
+        _label_strata(axes, title, axis.counts, axis.ordered)
     else:
         axes.set_xlabel(name, fontsize=NORMAL)
         _label_numbers(axes, places, axis.log)
 
 
+def _strata_labels(counts: Mapping[str, float]) -> list[str]:
+    """Each with its size. Underscores become spaces, at which a long name can be broken."""
+    labels = []
+    for stratum, count in counts.items():
+        label = stratum.replace("_", " ") + (f" ({count:,.0f})" if count else "")
+        labels.append(wrap(label, 1.6, SMALL))
+    return labels
+
+
 def _label_strata(axes: "Axes", name: str, counts: Mapping[str, float], ordered: bool) -> None:
-    labels = [wrap(f"{stratum} ({n:,.0f})", 1.3, SMALL) for stratum, n in counts.items()]
+    labels = _strata_labels(counts)
     if ordered:
         slant: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         axes.set_xticks(range(len(labels)), labels, **slant)
@@ -209,7 +221,8 @@ def _label_strata(axes: "Axes", name: str, counts: Mapping[str, float], ordered:
         return
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.set_ylabel(name, fontsize=NORMAL)
+    if len(labels) >= _ROWS_FOR_A_TITLE:
+        axes.set_ylabel(name, fontsize=NORMAL)
     for row in range(0, len(labels), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="#F4F4F4", linewidth=0, zorder=0)
 
@@ -239,12 +252,14 @@ def _characters(labels: Sequence[str]) -> int:
 
 
 def _add_legend(figure: "Figure", lines: Sequence[Line]) -> None:
-    """Every name in full. The figure grows to hold them."""
+    """Every name in full. The figure grows to hold them. A line with no name is left out."""
     from matplotlib.lines import Line2D
 
     drawn = {str(artist.get_label()): artist for axes in figure.axes for artist in axes.lines}
     handles: dict[str, Any] = {}
     for line in lines:
+        if not line.name:
+            continue
         shared = line.legend and sum(other.legend == line.legend for other in lines) > 1
         handle = Line2D([], [])
         handle.update_from(drawn[line.name])

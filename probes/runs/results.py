@@ -85,6 +85,10 @@ class Results(_Stored):
     identity: str | None = None
     trained_on: Origin | None = None
     analysis: dict[str, Any] | None = None
+    # From analysis=behaviour: the 95% interval of each phenomenon's accuracy, and for each
+    # paradigm, its surprisals and contrasts by region.
+    phenomena: dict[str, tuple[float, float] | None] = {}
+    regions: list[dict[str, Any]] = []
     versions: dict[str, str] = {}
     files: dict[str, str] = {}
 

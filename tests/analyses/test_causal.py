@@ -52,7 +52,8 @@ def test_behaviour_scores_a_users_pairs(language_model, probed, tmp_path, family
     model, tokenizer, _ = language_model(family)
     bits = np.array([[sum(plain_bits(model, tokenizer, text)) for text in pair] for pair in pairs])
     margins, items = np.array([*(bits[:, 1] - bits[:, 0]), 0]), items_of(run)
-    assert " ".join(items) == "paradigm item condition correct margin note user_item"
+    assert " ".join(items) == "paradigm item condition correct margin note user_item id good bad"
+    assert (items.id[0], items.good[0], items.bad[0]) == ("x", *pairs[0])
     assert list(items.margin) == pytest.approx(margins, abs=1e-3)
     assert (list(items.correct), items.note[0]) == (list(margins > 0), "'=1+1")
     assert run.metrics["test/pair_acc"] == pytest.approx((margins > 0).mean())
