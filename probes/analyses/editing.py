@@ -28,6 +28,7 @@ class EditingAnalysis(SuiteAnalysis):
     """Edits the probe's subspace, and in the same way random ones and that of word order."""
 
     needs_probe: ClassVar[bool] = True
+    takes_classifiers: ClassVar[bool] = False  # whether a classifier's weights serve as B
 
     projection: ProjectionKind = "least_squares"
     dose: Dose = 1.0
@@ -38,7 +39,7 @@ class EditingAnalysis(SuiteAnalysis):
     def prepared(self, context: Context) -> Self:
         """Refuse a probe that has no subspace to edit."""
         assert isinstance(context, Evaluation)
-        self._trained = trained_for(context, self.label)
+        self._trained = trained_for(context, self.label, self.takes_classifiers)
         return self
 
     def subspaces(self, name: str) -> dict[str, list[Subspace]]:
@@ -47,10 +48,11 @@ class EditingAnalysis(SuiteAnalysis):
         return {name: [self._trained.subspace(self.projection)]} | controls
 
 
-def trained_for(evaluation: Evaluation, label: str) -> Trained:
+def trained_for(evaluation: Evaluation, label: str, classifiers: bool = False) -> Trained:
     """The probe with its training data. Any doubts about them are added to the notes."""
     purpose = f"analysis={label}"
-    trained = Trained(evaluation.saved, evaluation.experiment, purpose, evaluation.setup.memo)
+    memo = evaluation.setup.memo
+    trained = Trained(evaluation.saved, evaluation.experiment, purpose, memo, classifiers)
     evaluation.notes.extend(trained.setup.notes)
     had_start = (READING_DEFAULTS | evaluation.saved.config["model"])["start_token"]
     if had_start and getattr(evaluation.model, "start_token", had_start) is False:

@@ -40,6 +40,8 @@ ABOUT = (
 class Swap(EditingAnalysis):
     """Gives a sentence its minimal twin's vectors within a subspace, and scores a later region."""
 
+    takes_classifiers = True
+
     suite: str = "syntaxgym"
 
     def select(self, suite: Suite) -> Suite:
