@@ -9,6 +9,7 @@ from probes.controls import Control
 from probes.core.kinds import KINDS, find
 from probes.metrics.names import describe, headline_metrics
 from probes.report.runs import Estimate, Run, estimate, group_by, mean_score, same_except
+from probes.report.training_axis import stage_of
 
 AXES = ("layer", "rank", "seed")
 
@@ -43,11 +44,16 @@ def shown(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def place_in_order(run: Run, *keys: str) -> list[int]:
-    """Where the user's order puts its names. Those that are not listed come last."""
+def place_in_order(run: Run, *keys: str) -> list[tuple[int, str, float]]:
+    """Where the user's order puts its names. The rest come last, with checkpoints by step."""
     order = run.options.order
-    names = [shown(run[key]) for key in keys or ("model", "probe")]
-    return [order.index(name) if name in order else len(order) for name in names]
+    places = []
+    for key in keys or ("model", "probe"):
+        name = shown(run[key])
+        listed = order.index(name) if name in order else len(order)
+        stage = stage_of(run) if key == "model" else None
+        places.append((listed, stage.family, stage.step) if stage else (listed, "", 0.0))
+    return places
 
 
 def headline(runs: Sequence[Run]) -> str:

@@ -21,11 +21,13 @@ from probes.report.comparison import (
     reported_key,
     scored_fits,
     series_names,
+    shown,
 )
-from probes.report.runs import Estimate, Run, group_by
-from probes.report.training_axis import Axis, Stage, read_axis, stage_of
+from probes.report.runs import Estimate, Run, estimate, group_by, same_except
+from probes.report.training_axis import Axis, Stage, needs_log_axis, read_axis, stage_of
 
 _INTERVAL_IN_ERRORS = 2 * 1.96  # the width of a 95% interval
+_READING = ("analysis.items", "model.spacing", "model.start_token")
 _METHOD = (
     "At each checkpoint the layer is chosen on dev. The emergence point is the midpoint of a "
     "logistic curve in log training. Its 95% interval covers the scatter of the scores, not "
@@ -63,10 +65,40 @@ def emergence_sections(runs: Sequence[Run]) -> list[Section]:
         section = _section(family, {run: stages[run] for run in members}, suffix)
         if section:
             found.append(section)
+    if options.draws("step"):
+        found += _pair_sections(runs)
     if "step" in options.axis and not found:
         problem = "There is no curve along step: no probe was fitted on two checkpoints of a model."
         return [Section("Emergence", [], [problem])]
     return found
+
+
+def _pair_sections(runs: Sequence[Run]) -> list[Section]:
+    """The accuracy on each suite of minimal pairs, for each model with several checkpoints."""
+    curves: dict[tuple[str, str, str], dict[float, Estimate]] = {}
+    for run in runs:
+        stage = stage_of(run)
+        key = next((key for key in run.results.metrics if key.endswith("/pair_acc")), None)
+        score = estimate([run], key) if key else None
+        if stage and score:
+            # Runs on other items, or of a model that is read in another way, are other curves.
+            alike = same_except(run, among=_READING)
+            name = f"{PurePath(stage.family).name}, {shown(run['analysis.suite'])}"
+            curves.setdefault((name, stage.family, alike), {})[stage.step] = score
+    lines: list[plot.Line] = []
+    for (name, *_), points in sorted(curves.items()):
+        if len(points) > 1:
+            number = len(lines)
+            repeated = any(line.name == name for line in lines)
+            title = f"{name} ({number + 1})" if repeated else name
+            lines.append(plot.Line(title, dict(sorted(points.items())), plot.solid(number, number)))
+    if not lines:
+        return []
+    steps = [step for line in lines for step in line.points]
+    axis = plot.Axis("step", log=needs_log_axis(steps))
+    caption = "Accuracy on minimal pairs through training, with 95% intervals."
+    chart = plot.chart("steps_pair_acc", caption, axis, [plot.Panel("test/pair_acc", lines)], "")
+    return [Section("Minimal pairs through training", [chart])]
 
 
 def _section(family: str, stages: dict[Run, Stage], suffix: str) -> Section | None:

@@ -16,6 +16,7 @@ from probes.report.formats import run_rows
 from probes.report.paired import METHOD, TEST_COLUMNS, Corrected, corrected
 from probes.report.runs import Estimate, estimate
 from probes.report.scorecard_rows import PAIR_METRIC, Row
+from probes.report.training_axis import needs_log_axis
 
 # With more models than this, each is tested against the one before it, and figures are fewer.
 MOST_SIDE_BY_SIDE = 5
@@ -219,8 +220,8 @@ def _step_charts(rows: Sequence[Row]) -> Iterator[Chart]:
     if not families:
         return
     titles = distinct_names(list(families))
-    reached = sorted(step for steps in families.values() for step in steps if step)
-    axis = plot.Axis("step", log=_grows_geometrically(reached))
+    reached = [step for steps in families.values() for step in steps]
+    axis = plot.Axis("step", log=needs_log_axis(reached))
     for metric in (*rows[0].tree_metrics, PAIR_METRIC):
         curves = []
         for index, (title, steps) in enumerate(zip(titles, families.values(), strict=True)):
@@ -237,11 +238,6 @@ def _step_charts(rows: Sequence[Row]) -> Iterator[Chart]:
             caption = f"{display_name(metric)} through training, with 95% intervals."
             panel = plot.Panel(rows[0].key(metric), curves)
             yield plot.chart(f"steps_{metric}", caption, axis, [panel], "")
-
-
-def _grows_geometrically(steps: Sequence[float]) -> bool:
-    """Whether half of these rising steps would crowd into the first tenth of a linear axis."""
-    return bool(steps) and 10 * steps[(len(steps) - 1) // 2] < steps[-1]
 
 
 def _layer_blocks(rows: Sequence[Row]) -> Iterator[Table | Chart]:

@@ -159,7 +159,7 @@ def all_runs_sections(table: RunTable) -> Iterator[Section]:
     wanted = table.options.metrics or listed_metrics()
     metrics = [m for m in wanted if any(run.metric(f"{split}/{m}") is not None for run in table)]
 
-    def place(run: Run) -> tuple[list[int], list[tuple[float, str]]]:
+    def place(run: Run) -> tuple[list[tuple[int, str, float]], list[tuple[float, str]]]:
         values = (run[key] for key in keys)
         numbers_or_texts = [(v, "") if isinstance(v, int | float) else (0, str(v)) for v in values]
         return place_in_order(run), numbers_or_texts

@@ -1,7 +1,7 @@
 """Where a run's checkpoint lies in training, and the user's `emergence.yaml`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Self
@@ -71,6 +71,12 @@ def last_checkpoints(runs: Sequence[Run]) -> list[Run]:
     for stage in filter(None, stages.values()):
         last[stage.family] = max(stage.step, last.get(stage.family, 0))
     return [run for run, stage in stages.items() if not stage or stage.step == last[stage.family]]
+
+
+def needs_log_axis(steps: Iterable[float]) -> bool:
+    """Whether half of these steps would crowd into the first tenth of a linear axis."""
+    rising = sorted(step for step in steps if step)
+    return bool(rising) and 10 * rising[(len(rising) - 1) // 2] < rising[-1]
 
 
 def read_axis(run_folder: Path) -> Axis:

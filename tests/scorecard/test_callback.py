@@ -96,6 +96,9 @@ def test_transformers_trains_exactly_as_it_would_have(train, callback, tmp_path,
     reported = cli("report", tmp_path / "card")
     assert reported.status == 0, reported.err
     assert "stale" not in reported.err
+    assert reported.out.index("step-4") < reported.out.index("step-10")
+    curve = pandas.read_csv(tmp_path / "card" / "report" / "steps_pair_acc.csv")
+    assert list(curve.score) == pytest.approx(list(100 * table.pair_acc))
 
 
 @pytest.mark.slow
