@@ -48,6 +48,7 @@ nav:
       - tasks/make-tables-and-figures.md
       - tasks/check-a-score.md
       - tasks/test-causal-use.md
+      - tasks/read-word-by-word.md
       - tasks/compare-languages-and-checkpoints.md
       - tasks/probe-phrases.md
       - tasks/probe-speech-and-meaning.md
@@ -56,6 +57,7 @@ nav:
   - Reference:
       - reference/commands.md
       - reference/data.md
+      - reference/stimuli.md
       - reference/models.md
       - reference/probes.md
       - reference/metrics.md

@@ -19,14 +19,11 @@ from probes.data.stimuli.items import join_regions
 
 _WORD_COLUMNS = ("word", "form", "token")
 _TEXT_COLUMNS = ("text", "sentence")
-_POSITION = re.compile(r"zone|position|word_?(position|pos|number|num|no|index|id)|wnum")
+_POSITION = "zone|position|wnum|word(_?(position|pos|number|num|no|index|id))?"
 # Rows are one text if they agree in the first of these kinds of column that the table has...
-_TEXT_IDS = tuple(
-    re.compile(rf"({names})(_?(id|number|num|no))?")
-    for names in ("document|doc|story|article|passage|text", "item", "sentence|sent")
-)
+_TEXT_IDS = ("document|doc|story|article|passage|text", "item|trial", "sentence|sent")
 # ...and in all of these.
-_VERSION_IDS = re.compile(r"(paradigm|experiment|condition|cond|participant|subject|subj)(_?id)?")
+_VERSION_IDS = "(paradigm|experiment|condition|cond|participant|subject|subj)(_?id)?"
 
 
 @dataclass(frozen=True)
@@ -122,51 +119,71 @@ def from_table(
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()][0]
         raise ProbesError(f"{name} has two columns called {repeated}. Rename one.")
-    keys = {column_key(str(label)): label for label in reversed(table.columns)}
-
-    def find(given: str) -> Any:
-        if given not in table.columns and column_key(str(given)) not in keys:
-            hint = suggest(str(given), map(str, table.columns))
-            raise ProbesError(f"{name} has no column {given}. {hint:.400}")
-        return given if given in table.columns else keys[column_key(str(given))]
-
-    known = (key for key in (*_WORD_COLUMNS, *_TEXT_COLUMNS) if key in keys)
-    source = find(column or next(known, "word"))
-    groups = _grouping_columns(keys, source) if by is None else [find(given) for given in by]
-    a_row_a_text = column_key(str(source)) in _TEXT_COLUMNS and by is None
-    for label in [source] if a_row_a_text else [source, *groups]:
-        empty = table[label].isna() | (table[label].astype(str).str.strip() == "")
-        if empty.any():
-            raise ProbesError(
-                f"{name}, {row} {table.index[empty][0]}: {label} is empty. Fill it in, or remove "
-                "the row. pandas takes the words NA and null as empty unless keep_default_na=False."
-            )
-    cells = table[source].astype(str).tolist()
-    carried = table.drop(columns=[source])
-    if a_row_a_text:
-        texts = [as_text(cell, name) for cell in cells]
+    source = _find(table, column, name) if column else _column_of_words(table, name)
+    _refuse_empty(table, [source], f"{name}, {row}")
+    if column_key(str(source)) in _TEXT_COLUMNS:
+        texts = [as_text(str(cell), name) for cell in table[source]]
         rows = np.repeat(np.arange(len(texts)), [len(text.spans) for text in texts])
-        return Texts(texts, carried.iloc[rows].reset_index(drop=True), np.arange(len(rows)))
+        table = table.iloc[rows].reset_index(drop=True)
+        if by is None:
+            return Texts(texts, table.drop(columns=[source]), np.arange(len(rows)))
+        table[source] = [word for text in texts for word in text.text.split()]
 
+    carried = table.drop(columns=[source])
+    groups = _grouping_columns(carried) if by is None else [_find(table, key, name) for key in by]
+    _refuse_empty(table, groups, f"{name}, {row}")
     members = _members(table, groups)
-    notes = [
-        f"The rows were read as {len(members):,} text{'s' * (len(members) > 1)}"
-        + (f", by {' and '.join(map(str, groups))}." if groups else ".")
-        + " To group them otherwise, name the columns with `by`."
-    ]
-    position = next((keys[key] for key in keys if _POSITION.fullmatch(key)), None)
-    if position is not None and position != source:
+    count = f"{len(members):,} texts" if len(members) > 1 else "one text"
+    grouping = f", by {' and '.join(map(str, groups))}" if groups else ""
+    notes = [f"The rows were read as {count}{grouping}."]
+    if by is None:
+        notes[0] += " To group them otherwise, name the columns with `by`."
+    for position in _matching(carried, _POSITION)[:1]:
         members = _in_reading_order(table[position], members, f"{name}, {row}", notes)
-    texts = [as_text([cells[index] for index in rows], name) for rows in members]
+    words = table[source].astype(str).tolist()
+    texts = [as_text([words[index] for index in rows], name) for rows in members]
     return Texts(texts, carried, np.argsort(np.concatenate(members)), notes)
 
 
-def _grouping_columns(keys: dict[str, Any], source: Any) -> list[Any]:
-    others = {key: label for key, label in keys.items() if label != source}
-    groups: list[Any] = []
-    for pattern in _TEXT_IDS:
-        groups = groups or [label for key, label in others.items() if pattern.fullmatch(key)]
-    return groups + [label for key, label in others.items() if _VERSION_IDS.fullmatch(key)]
+def _matching(table: pandas.DataFrame, pattern: str) -> list[Any]:
+    """The columns whose names match, in any letter case."""
+    return [label for label in table.columns if re.fullmatch(pattern, column_key(str(label)))]
+
+
+def _find(table: pandas.DataFrame, given: Any, name: str) -> Any:
+    if given in table.columns:
+        return given
+    found = _matching(table, re.escape(column_key(str(given))))
+    if not found:
+        hint = suggest(str(given), map(str, table.columns))
+        raise ProbesError(f"{name} has no column {given}. {hint:.400}")
+    return found[0]
+
+
+def _column_of_words(table: pandas.DataFrame, name: str) -> Any:
+    """A column called word may hold the words' numbers, as it does in our own tables."""
+    candidates = [
+        label for key in (*_WORD_COLUMNS, *_TEXT_COLUMNS) for label in _matching(table, key)
+    ]
+    for label in candidates:
+        if pandas.to_numeric(table[label], errors="coerce").isna().any():
+            return label
+    raise ProbesError(f"{name} has no column word or text with words in it. Name one: `column`.")
+
+
+def _refuse_empty(table: pandas.DataFrame, columns: list[Any], place: str) -> None:
+    for label in columns:
+        empty = table[label].isna() | (table[label].astype(str).str.strip() == "")
+        if empty.any():
+            raise ProbesError(
+                f"{place} {table.index[empty][0]}: {label} is empty. Fill it in, or remove the "
+                "row. pandas takes the words NA and null as empty unless keep_default_na=False."
+            )
+
+
+def _grouping_columns(table: pandas.DataFrame) -> list[Any]:
+    kinds = (_matching(table, f"({names})(_?(id|number|num|no))?") for names in _TEXT_IDS)
+    return next(filter(None, kinds), []) + _matching(table, _VERSION_IDS)
 
 
 def _members(table: pandas.DataFrame, groups: list[Any]) -> list[np.ndarray]:

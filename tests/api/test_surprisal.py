@@ -228,10 +228,16 @@ def test_a_table_keeps_its_rows_and_columns_in_any_order(gpt):
     assert table.word.tolist() == table.zone.tolist()
     np.testing.assert_allclose(table.sort_index()[SCORES], expected[SCORES], atol=1e-3)
 
+    again = probes.surprisal(model, expected, tokenizer=tokenizer)  # its `word` is a number
+    np.testing.assert_allclose(again.surprisal, again.user_surprisal, atol=1e-3)
+
     by_text = pandas.DataFrame({"id": [7, 8, 9], "sentence": TEXTS})
     table = probes.surprisal(model, by_text, tokenizer=tokenizer)
     assert table.id.tolist() == (expected.sentence + 7).tolist()
     np.testing.assert_allclose(table[SCORES], expected[SCORES], atol=1e-3)
+    joined = probes.surprisal(model, by_text, tokenizer=tokenizer, by=[])
+    whole = probes.surprisal(model, " ".join(TEXTS), tokenizer=tokenizer)
+    np.testing.assert_allclose(joined[SCORES], whole[SCORES], atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,7 @@ def shrink(settings, models):
     model = settings.get("model") or {}
     if model.get("name") and not Path(model["name"]).exists():
         tiny = "speech" if model.get("kind") == "speech" else "encoder"
+        tiny = "decoder" if (settings.get("probe") or {}).get("kind") == "incremental" else tiny
         tiny = "other-encoder" if settings.get("other_weights") else tiny
         model |= {"name": str(models / tiny), "revision": None}
     if "recipe" in settings:
