@@ -17,13 +17,14 @@ from probes.data.examples import Examples
 from probes.data.sentence import Corpus, Sentence
 from probes.data.stimuli.nested import LEVELS, MOST_SETS, main_words, nested_sets
 from probes.decoders.dependency import adjacency
-from probes.figures.style import COLOURS, new_figure, render
+from probes.figures.style import COLOURS, figure_files, new_figure
 from probes.methods.distance import DistanceProbe
 from probes.pipeline.evaluate import Evaluation, require_text
 from probes.pipeline.outcome import Outcome
 from probes.report.blocks import Cell, Section
 from probes.report.contrasts import probe_table, score_cell, seed_groups
 from probes.report.runs import Run
+from probes.runs.results import PROVENANCE_NOTES
 from probes.scoring.base import Scored
 from probes.scoring.dependency import DependencyScorer, Reading
 
@@ -112,12 +113,8 @@ class NestedAnalysis(Analysis):
             sentences[level] = examples.split.sentences[0]
             scored.figures = {}
         if evaluation.experiment.figures:
-            names = evaluation.experiment.names()
-            caption = "{probe} probe, {model} layer {layer} (synthetic data)".format(**names)
-            images = render(
-                partial(plot_main_edges, points, sentences, EDGES), ("png", "pdf"), caption
-            )
-            outcome.files |= {f"figures/nested.{kind}": image for kind, image in images.items()}
+            draw = partial(plot_main_edges, points, sentences, EDGES)
+            outcome.files |= figure_files("nested", draw, PROVENANCE_NOTES["synthetic"])
         return outcome
 
     @classmethod

@@ -12,7 +12,8 @@ from probes.core.errors import ProbesError
 from probes.data.sentence import Split
 from probes.data.spans import Occurrence
 from probes.data.store.vectors import input_scaling
-from probes.figures.style import COLOURS, new_figure
+from probes.figures.style import COLOURS, MUTED, PAGE, add_line_legend, new_figure, wrap
+from probes.figures.theme import NORMAL
 from probes.methods.distance import DistanceProbe
 from probes.metrics.compare import interval
 from probes.metrics.statistic import Tally
@@ -83,10 +84,9 @@ def plot_conditions(
     splits: Mapping[str, Mapping[str, object]], names: Mapping[str, str], label: str
 ) -> "Figure":
     """Draw a panel for each split, a row for each metric in `names`, and a dot for each phrase."""
-    figure = new_figure(4.5 + 2 * len(splits), 1.5 + 0.55 * len(names))
-    figure.suptitle(
-        f"{label[0].upper()}{label[1:]}\nDots: phrases. Black: mean and 95% interval", size=9
-    )
+    figure = new_figure(PAGE, 1 + 0.4 * len(names))
+    dot: dict[str, object] = {"color": MUTED, "marker": "o", "markersize": 3, "linestyle": ""}
+    add_line_legend(figure, {"a phrase": dot, "mean and 95% interval": {"color": "black"}})
     panels = figure.subplots(1, len(splits), sharex=True, sharey=True, squeeze=False)[0]
     random = np.random.default_rng(0)
     for axes, (split, metrics) in zip(panels, splits.items(), strict=True):
@@ -100,7 +100,9 @@ def plot_conditions(
             bounds = interval(tally)
             if bounds:
                 axes.plot(bounds, (row, row), color="black", linewidth=2)
-        axes.set_title(f"{split} ({len(values)} phrases)")
+        axes.set_title(f"{split} ({len(values)} phrases)", loc="left")
+    for axes in panels:
+        axes.set_xlabel(wrap(label, (PAGE - 2.5) / len(panels), NORMAL))
     panels[0].set_yticks(range(len(names)), list(names.values()))
     panels[0].set(xlim=(0, None), ylim=(len(names) - 0.5, -0.5))
     return figure

@@ -13,7 +13,7 @@ import yaml
 import probes
 from probes.data.overlap import Seen
 from probes.data.sentence import Corpus, Split
-from probes.figures.style import render
+from probes.figures.style import figure_files
 from probes.metrics.compare import interval, sampled
 from probes.metrics.statistic import Statistic
 from probes.pipeline.activations import Setup
@@ -96,7 +96,7 @@ def publish(
     results.counts |= setup.counts
     results.data.corpus = setup.source.digest  # as it was before any control changed it
     results.data.inputs = stored_inputs(setup)
-    caption = _caption(setup, experiment, outcome) if experiment.figures else None
+    caption = _caption(setup, experiment) if experiment.figures else None
     write_outcome(folder, results, outcome, caption, logger)
     return results
 
@@ -201,21 +201,19 @@ def _shown(outcome: Outcome) -> str:
     return "dev" if "dev" in outcome.scored else next(iter(outcome.scored))
 
 
-def _caption(setup: Setup, experiment: Experiment, outcome: Outcome) -> str:
-    caption = "{probe} probe, {model} layer {layer}, {dataset} ".format(**experiment.names())
-    caption += _shown(outcome)
+def _caption(setup: Setup, experiment: Experiment) -> str:
+    """As in a report, a figure carries only the warnings that must stay with it."""
+    warnings = [PROVENANCE_NOTES.get(setup.corpus.provenance, "")]
     if experiment.control.kind != "none":
-        caption += f", control: {experiment.control.label}"
-    if setup.corpus.provenance != "gold":
-        caption += f" ({setup.corpus.provenance} data)"
-    return caption
+        warnings.append(f"Control: {experiment.control.label}.")
+    return " ".join(filter(None, warnings))
 
 
 def _figures(scored: Scored, caption: str) -> dict[str, bytes]:
-    images = {}
+    images: dict[str, bytes] = {}
     for name, draw in scored.figures.items():
         try:
-            images[f"figures/{name}.png"] = render(draw, caption=caption)["png"]
+            images |= figure_files(name, draw, caption)
         except (ValueError, ArithmeticError) as error:  # scores are worth more than a picture
             log.warning("The figure %s could not be drawn: %s", name, error)
     return images

@@ -54,7 +54,8 @@ def test_a_fit_leaves_a_run_that_evaluates_to_the_same_scores(cli, quick, probe)
 
 def test_the_run_folder(cli, quick, tiny_bert):
     run = cli("train", *quick, *DEMO, "probe=polar", "figures=true", "recipe=paper")
-    figures = {f"figures/{n}.png" for n in ("trees", "distances", "edge_pca", "type_cosines")}
+    names = ("trees", "distances", "edge_pca", "type_cosines")
+    figures = {f"figures/{name}.{suffix}" for name in names for suffix in ("png", "pdf")}
     assert figures | {"config.yaml", "scores/dev.csv"} <= run.results["files"].keys()
     assert len(conll.read(run.folder / "predictions" / "test.conllu")) == 12
     saved = SavedProbe.read(run.folder)
