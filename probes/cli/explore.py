@@ -33,7 +33,9 @@ def explore(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--device", default="auto")
     options = parser.parse_args(arguments)
 
-    output = options.output or options.folder / "explorer.html"
+    from probes.report.build import EXPLORER
+
+    output = options.output or options.folder / EXPLORER
     if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
         raise ProbesError(f"--output is {output}. Name a file that ends in .html.")
     if options.limit < 1:

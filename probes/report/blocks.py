@@ -69,6 +69,7 @@ class Report:
     title: str
     about: Sequence[str]  # sentences on which runs it covers
     runs: Data  # runs.csv
+    explorer: Path | None = None  # where `probes explore` writes, if the runs have trees
 
     def headline_tables(self) -> list[Table]:
         """For the terminal. One transfer matrix says more than a table for each of its rows."""

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,6 +10,7 @@ from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import quote
 
 import jinja2
 
@@ -35,6 +37,8 @@ from probes.report.table import RunTable
 from probes.report.transfer import transfer_sections
 from probes.report.verdicts import verdicts_sections
 
+EXPLORER = "explorer.html"
+_TREE_METRICS = ("uuas", "parseval_f1")
 _MANIFEST = ".files.json"  # what the last report wrote, so that none of it is left stale
 _DPI = 300
 _PAGE_DPI = 108  # a column is 356 pixels wide, so that three fit side by side
@@ -93,7 +97,9 @@ def compose(root: Path, options: Options) -> Report:
     table = list(rows[0]), [list(row.values()) for row in rows]
     sections = [section for section in sections if section.blocks]
     about = list(_about(runs, len(found)))
-    return Report(root / "report", sections, warnings, root.resolve().name, about, table)
+    has_trees = any(run.metric(f"dev/{name}") is not None for run in runs for name in _TREE_METRICS)
+    explorer = root / EXPLORER if has_trees else None
+    return Report(root / "report", sections, warnings, root.resolve().name, about, table, explorer)
 
 
 def _about(runs: Sequence[Run], total: int) -> Iterator[str]:
@@ -152,10 +158,18 @@ def write(report: Report, folder: Path) -> None:
         drawn = render(chart.draw, ("png", "pdf"), chart.footnote, _DPI)
         files |= {f"{name}.{suffix}": content for suffix, content in drawn.items()}
         images[name] = drawn["png"]
-    _write(folder, files | {"index.html": page(report, images)})
+    _write(folder, files | {"index.html": page(report, images, _explorer_link(report, folder))})
 
 
-def page(report: Report, images: dict[str, bytes] | None = None) -> str:
+def _explorer_link(report: Report, folder: Path) -> str:
+    """The address of the explorer from the report's folder, if it has been written."""
+    for path in (folder / EXPLORER, report.explorer):
+        if path and path.is_file():
+            return quote(Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix())
+    return ""
+
+
+def page(report: Report, images: dict[str, bytes] | None = None, explorer_link: str = "") -> str:
     """With the PNG of each chart, a whole document; without, a part of a notebook's page."""
     charts = by_name(report, Chart)
     whole = images is not None
@@ -176,7 +190,7 @@ def page(report: Report, images: dict[str, bytes] | None = None) -> str:
     }
     template = resources.files("probes.report").joinpath("page.html").read_text(encoding="utf-8")
     facts = {"report": report, "whole": whole, "version": probes.__version__}
-    return environment.from_string(template).render(facts)
+    return environment.from_string(template).render(facts, explorer_link=explorer_link)
 
 
 def _write(folder: Path, files: dict[str, str | bytes]) -> None:

@@ -78,6 +78,16 @@ def test_a_sweep_shows_one_probe_at_each_layer_beside_its_baseline(sweep, cli, e
     assert explore(sweep, "--runs", "seed=1", "--trees-only").overview["layers"] == [1]
 
 
+@pytest.mark.usefixtures("blank_images")
+def test_the_report_links_to_the_explorer(polar_run, cli, tmp_path):
+    runs = shutil.copytree(polar_run, tmp_path / "my runs")
+    cli("report", runs)
+    assert "<code>probes explore</code>" in (runs / "report" / "index.html").read_text()
+    cli("explore", runs, "--trees-only")
+    cli("report", runs, "--output", tmp_path / "paper")
+    assert 'href="../my%20runs/explorer.html"' in (tmp_path / "paper" / "index.html").read_text()
+
+
 def test_a_sample_and_added_sentences_match_the_probe(sweep, explore, tmp_path):
     text, treebank = "The baker follows the nurse.", write_treebank(tmp_path / "own.conllu", 2, 9)
     page = explore(sweep, "--limit", 5, "--sentence", text, "--file", treebank)
