@@ -1,7 +1,9 @@
 """A trained probe on disk: safetensors, with all that is needed to use it as JSON metadata."""
 
+import contextlib
 import json
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +13,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from probes.core.errors import ProbesError, file_error
-from probes.core.files import digest
+from probes.core.files import digest, write_atomically
+from probes.core.workspace import Workspace
 from probes.runs.results import PROBE, check_format
 
 FORMAT = 1
@@ -19,6 +22,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class SavedProbe:
+    """The contents of probe.safetensors."""
+
     tensors: dict[str, Tensor]
     config: dict[str, Any]  # resolved: the model's name, the layer, the pooling and the rest
     weights: dict[str, Any]  # the model's commit or checksum
@@ -28,6 +33,7 @@ class SavedProbe:
     trained_on: dict[str, Any]
 
     def to_bytes(self) -> bytes:
+        """The file, with a checksum of all that it holds."""
         about = {name: value for name, value in vars(self).items() if name != "tensors"}
         metadata = {name: json.dumps(value) for name, value in about.items()}
         metadata |= {"format": str(FORMAT), "checksum": _checksum(self.tensors, metadata)}
@@ -48,14 +54,49 @@ class SavedProbe:
             check_format(file, int(metadata.pop("format", 0)), FORMAT)
             if metadata.pop("checksum") != _checksum(tensors, metadata):
                 raise ValueError
-            return cls(tensors, **{name: json.loads(value) for name, value in metadata.items()})
+            saved = cls(tensors, **{name: json.loads(value) for name, value in metadata.items()})
         except (SafetensorError, ValueError, KeyError, TypeError):
             raise file_error(file, None, "is damaged. Restore it, or train it again.") from None
+        return saved._with_local_paths()
+
+    def without_paths(self) -> Self:
+        """A copy to share, in which the path of each file or model is cut to "./NAME".
+
+        This machine's cache keeps the whole paths, so that here the copy still finds its model.
+        """
+        config = _cut_paths(self.config) | {"data_dir": None, "cache_dir": None}
+        trained_on = self.trained_on | {"dataset": _cut_paths(self.trained_on["dataset"])}
+        shared = replace(self, config=config, trained_on=trained_on)
+        if config != self.config:
+            with contextlib.suppress(OSError):
+                write_atomically(shared._local_config(), json.dumps(self.config))
+        return shared
+
+    def _with_local_paths(self) -> Self:
+        try:
+            return replace(self, config=json.loads(self._local_config().read_bytes()))
+        except (OSError, ValueError):  # it has its paths, or was saved on another machine
+            return self
+
+    def _local_config(self) -> Path:
+        name = digest([self.name, self.config])
+        return Workspace.at().cache_dir / "saved_probes" / f"{name}.json"
 
     @property
     def name(self) -> str:
         """The same for every copy of this probe."""
         return _checksum(self.tensors, {})
+
+
+def _cut_paths(value: Any) -> Any:
+    """Settings with each absolute path cut to its last part."""
+    if isinstance(value, dict):
+        return {key: _cut_paths(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_cut_paths(inner) for inner in value]
+    if isinstance(value, str) and os.path.isabs(value):
+        return f"./{Path(value).name}"
+    return value
 
 
 def _checksum(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
