@@ -27,14 +27,16 @@ LABELS = {
     **{"erased": "Probe", "swapped": "Probe", "native": "Top neurons"},
     **{"random": "Random", "order": "Word order", "rotated": "Top rotated axes"},
     **{"intact": "Intact", "full": "Whole vector"},
+    **{"steered": "Probe", "context": "Probe, last word left alone"},
 }
 # The controls are broken lines, as baselines are elsewhere.
 _LOOKS = {
     "random": plot.solid(1, 1) | {"linestyle": ":"},
     **dict.fromkeys(("order", "rotated"), plot.solid(2, 2) | {"linestyle": "--"}),
-    **dict.fromkeys(("intact", "full"), plot.solid(0, 3) | {"color": plot.GREY}),
+    **dict.fromkeys(("intact", "full", "context"), plot.solid(0, 3) | {"color": plot.GREY}),
 }
 _PANELS_A_CHART = 3
+_GENERATED = ("agreement", "ambiguities")
 
 
 def key_of(run: Run, metric: str) -> str:
@@ -62,7 +64,7 @@ def suites_of(runs: Sequence[Run]) -> str:
     def name(run: Run) -> str:
         suite = shown(run["analysis.suite"])
         count = run.results.counts[key_of(run, "items")]
-        return f"{suite} ({count:,} {'synthetic ' if suite == 'agreement' else ''}items)"
+        return f"{suite} ({count:,} {'synthetic ' if suite in _GENERATED else ''}items)"
 
     return f"Scored on {', '.join(sorted(set(map(name, runs))))}."
 

@@ -1,6 +1,7 @@
 """A saved probe, put to sentences or to a caller's own vectors."""
 
 import copy
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -22,6 +23,7 @@ from probes.api.inputs import (
     as_sentence,
     public,
 )
+from probes.api.steering import SteeredPasses, as_arcs, as_steered_sentence
 from probes.api.tree import Tree, render_all
 from probes.core.errors import ProbesError
 from probes.core.files import write_atomically
@@ -29,7 +31,9 @@ from probes.data.punctuation import scored_words
 from probes.data.sentence import Sentence
 from probes.methods.incremental import IncrementalProbe
 from probes.methods.offset import OffsetProbe
+from probes.methods.steering import Steering, WordFinder, steering_probe
 from probes.metrics.statistic import Statistic
+from probes.models.edits import editing
 from probes.models.loaded import Loaded
 from probes.models.subspace import ProjectionKind
 from probes.pipeline.activations import Memo, Setup
@@ -185,29 +189,86 @@ class TrainedProbe:
             raise ProbesError(f"dose is {dose!r:.40}. Give a number from 0 to 1.")
         if projection not in (kinds := get_args(ProjectionKind)):
             raise ProbesError(f"projection is {projection!r:.40}. Give {' or '.join(kinds)}.")
-        if not isinstance(model, torch.nn.Module):
-            raise ProbesError(f"model is {model!r:.40}. Give the loaded transformers model.")
-        if tokenizer is None and (own := self._experiment.model.loaded):
-            tokenizer = own.processor
-        elif tokenizer is None:
-            tokenizer = text_encoder(self._setup, "Erasing").aligner.tokenizer
-        # The caller's model serves for all, so that there is no second copy of its weights.
-        experiment = changed_experiment(self._saved, self._changes, Loaded.of(model, tokenizer))
-        setup = Setup(experiment, training=False)
-        text_encoder(setup, "Erasing")
-        check_model(setup, self._saved)
-        trained = Trained(self._saved, experiment, "Erasing", self._memo)
-        for note in trained.setup.notes:
-            log.warning("%s", note)
+        trained = self._trained_with(model, tokenizer, "Erasing")
         return trained.eraser().within(model, trained.subspace(projection), float(dose))
 
     @public
+    def steered(
+        self,
+        model: Any,
+        words: str | Sequence[str],
+        *,
+        toward: Sequence[tuple[int, int, str]] = (),
+        away: Sequence[tuple[int, int, str]] = (),
+        dose: float = 0.25,
+        tokenizer: Any = None,
+    ) -> AbstractContextManager[None]:
+        """Within `with probe.steered(model, words, toward=...):`, the words lean to those arcs.
+
+        It needs `probe=offset` or `probe=incremental`, and acts in forward passes and `generate`.
+        Every input must begin with `words`, after any start token and left padding. The first use
+        runs the model over 200 of the probe's training sentences.
+
+        Args:
+            model: The probe's own `transformers` model, with any head or none.
+            words: Text or a list of words. The mask token may be one.
+            toward: Arcs (word, head, relation) whose scores are raised. Words count from 1, head 0
+                is the root, and for `incremental` head -1 is a word still to come.
+            away: Arcs whose scores are lowered.
+            dose: The length of the push on all words together, as a share of a word's usual
+                distance from the mean vector.
+            tokenizer: Needed only if the probe cannot find its own.
+        """
+        probe = steering_probe(self._exact, "Steering")
+        if not isinstance(dose, Real) or not math.isfinite(dose):
+            raise ProbesError(f"dose is {dose!r:.40}. Give a number, such as 0.25.")
+        tokenizer = self._tokenizer(tokenizer, "Steering")
+        sentence = as_steered_sentence(words, getattr(tokenizer, "mask_token", None))
+        raised = as_arcs(toward, "toward", len(sentence), probe)
+        lowered = as_arcs(away, "away", len(sentence), probe)
+        if set(raised) == set(lowered):
+            raise ProbesError("toward and away must differ. Give either an arc of its own.")
+        trained = self._trained_with(model, tokenizer, "Steering")
+        encoder = text_encoder(trained.setup, "Steering")
+        key = ["steering", encoder.weights()]
+        steering = self._memo.get(key, lambda: Steering.measured(probe, encoder, trained.train))
+        passes = SteeredPasses(
+            steering, WordFinder(encoder), sentence, raised, lowered, float(dose)
+        )
+        return editing(model, passes)
+
+    def _tokenizer(self, given: Any, purpose: str) -> Any:
+        """The caller's tokenizer, or else that of the probe's own model."""
+        if given is not None:
+            return given
+        if self._experiment.model.loaded:
+            return self._experiment.model.loaded.processor
+        return text_encoder(self._setup, purpose).aligner.tokenizer
+
+    def _trained_with(self, model: Any, tokenizer: Any, purpose: str) -> Trained:
+        """The probe and its training data, on the caller's model, so that no copy is loaded."""
+        if not isinstance(model, torch.nn.Module):
+            raise ProbesError(f"model is {model!r:.40}. Give the loaded transformers model.")
+        loaded = Loaded.of(model, self._tokenizer(tokenizer, purpose))
+        experiment = changed_experiment(self._saved, self._changes, loaded)
+        setup = Setup(experiment, training=False)
+        text_encoder(setup, purpose)
+        check_model(setup, self._saved)
+        trained = Trained(self._saved, experiment, purpose, self._memo)
+        for note in trained.setup.notes:
+            log.warning("%s", note)
+        return trained
+
+    @public
     def save(self, folder: Place) -> None:
-        """Write probe.safetensors there, for `probes.load` and the command line."""
+        """Write probe.safetensors there, for `probes.load` and the command line.
+
+        The file holds no path of this machine, only the names of the files that it was trained on.
+        """
         place = as_path(folder, "folder")
         if (place / RESULTS).exists():
             raise ProbesError(f"{place} holds a finished run. Choose another folder.")
-        write_atomically(place / PROBE, self._saved.to_bytes())
+        write_atomically(place / PROBE, self._saved.without_paths().to_bytes())
 
     @cached_property
     def _setup(self) -> Setup:

@@ -101,6 +101,7 @@ KINDS = {
         "behaviour": "probes.analyses.behaviour:Behaviour",
         "codelength": "probes.analyses.codelength:Codelength",
         "erase": "probes.analyses.erase:Erase",
+        "steer": "probes.analyses.steer:Steer",
         "swap": "probes.analyses.swap:Swap",
         "directions": "probes.analyses.directions:Directions",
         "homogeneity": "probes.analyses.homogeneity:Homogeneity",

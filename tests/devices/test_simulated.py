@@ -30,6 +30,7 @@ ANALYSIS_SETTINGS = {
     "erase": ["analysis.limit=2", "analysis.draws=1"],
     "homogeneity": ["analysis.generated=10"],
     "nested": ["analysis.sets=4"],
+    "steer": ["analysis.paradigms=subject*", "analysis.limit=2", "analysis.draws=1"],
     "substitution": ["analysis.phrases=10"],
     "swap": ["analysis.suite=agreement", "analysis.limit=2", "analysis.draws=1"],
 }
@@ -37,6 +38,7 @@ ANALYSIS_SETTINGS = {
 ANALYSED_PROBE = {
     "codelength": ("probe=pos",),
     "homogeneity": ("probe=euclidean", *PHRASES),
+    "steer": ("probe=incremental",),
     "substitution": ("probe=euclidean", *PHRASES),
 }
 SMALL = {"dataset": "demo", "dataset.sentences": 60, "layer": 2, "rank": 4}

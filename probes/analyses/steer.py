@@ -1,0 +1,413 @@
+"""Can the model's reading of an ambiguous sentence be set through the probe?"""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+import torch
+from pydantic import Field, field_validator
+from torch import Tensor
+
+from probes.analyses import charts
+from probes.analyses.base import Analysis
+from probes.analyses.charts import cell, key_of, ordered
+from probes.core.errors import ProbesError, suggest
+from probes.core.files import digest, to_csv
+from probes.core.hardware import Precision
+from probes.core.messages import progress_bar
+from probes.core.parts import Natural, Positive, Weight
+from probes.core.workspace import absolute
+from probes.data.punctuation import split_words, with_punctuation_tags
+from probes.data.spacing import typed_as
+from probes.data.stimuli.ambiguities import Ambiguity, generated_ambiguities, read_ambiguities
+from probes.data.stimuli.items import join_regions
+from probes.methods.arcs import LATER, Arc
+from probes.methods.incremental import IncrementalProbe
+from probes.methods.offset import OffsetProbe
+from probes.methods.steering import Span, Steering, WordFinder, arc_fault, at_tokens, steering_probe
+from probes.metrics.combined import contrasts
+from probes.metrics.items import item_scores
+from probes.models.edits import Edit
+from probes.models.network import Start
+from probes.models.rows import Row, batches, model_inputs, plain_rows
+from probes.models.sites import Site
+from probes.models.surprisal import LanguageModel
+from probes.models.tokens import Tokens
+from probes.pipeline.evaluate import Evaluation
+from probes.pipeline.outcome import Outcome
+from probes.report.blocks import Section
+from probes.report.claims import Verdict, beats_controls
+from probes.report.contrasts import probe_table
+from probes.report.runs import Run
+from probes.report.table import RunTable
+from probes.scoring.base import Scored
+
+GENERATED = "ambiguities"
+STEERED = "Can be steered"
+COLUMNS = {
+    "steered_shift": "Probe",
+    "random_shift": "Rotated",
+    "shift_vs_random": "Probe less rotated",
+    "context_shift": "Probe, last word left alone",
+    "context_shift_vs_random": "The same less rotated",
+}
+ABOUT = (
+    "A sentence has two readings, which call for different continuations. The shift is the log "
+    "odds of the first reading's continuations when the words' vectors are pushed toward its arcs, "
+    "less the same when they are pushed toward the second's. The control is the same push under "
+    "random rotations. An edit of the last word can set the next one with no parse at all, so the "
+    "shift is also given with that word left alone."
+)
+
+
+class Push(NamedTuple):
+    """One way to apply the push toward the first reading."""
+
+    dose: float  # below 0, it goes toward the second
+    rotation: int = 0  # 0 is none, and the random ones count from 1
+    context_only: bool = False
+
+
+class Prepared(NamedTuple):
+    """An item as the model reads it."""
+
+    texts: list[Tokens]  # with each continuation, the first reading's first
+    spans: list[Span]  # of the words that are pushed
+    toward: list[Arc]
+    away: list[Arc]
+
+
+class Steer(Analysis):
+    """Scores `probes.methods.steering` on sentences with two readings."""
+
+    suite: str = GENERATED
+    paradigms: tuple[str, ...] = ()
+    limit: Positive | None = None
+    precision: Precision = "auto"
+    dose: Weight = 0.25
+    curve: Annotated[tuple[Weight, ...], Field(max_length=20)] = (0.125, 0.5)
+    draws: Annotated[Positive, Field(le=100)] = 8
+    seed: Natural = 0
+    items: str = ""  # set by `prepare`: a digest, so that runs on other items are never pooled
+    _items: list[Ambiguity]
+    _prepared: list[Prepared]
+    _model: LanguageModel
+    _probe: OffsetProbe
+
+    @field_validator("suite")
+    @classmethod
+    def _paths_are_absolute(cls, suite: str) -> str:
+        return suite if suite == GENERATED else str(absolute(suite))
+
+    def prepare(self, evaluation: Evaluation) -> Self:
+        """A copy with its model loaded, and every item checked against the model and the probe."""
+        purpose = f"analysis={self.label}"
+        probe = steering_probe(evaluation.probe, purpose)
+        items = self._read_items(evaluation.notes)
+        for item in items:
+            _check_arcs(item, probe.relations)
+        model = evaluation.language_model(purpose, self.precision)
+        named = digest([astuple(replace(item, place="")) for item in items])
+        precision = model.encoder.hardware.precision
+        ready = self.model_copy(update={"precision": precision, "items": named})
+        ready._items, ready._model, ready._probe = items, model, copy.deepcopy(probe).double()
+        knows_later = isinstance(probe, IncrementalProbe)
+        finder = WordFinder(model.encoder)
+        ready._prepared = [_prepared(item, model, finder, knows_later) for item in items]
+        kept = sum(len(each.toward) + len(each.away) for each in ready._prepared)
+        left_out = sum(len(item.first.arcs) + len(item.second.arcs) for item in items) - kept
+        if left_out:
+            evaluation.notes.append(
+                f"{left_out:,} arcs to a word still to come are left out: on a causal model, only "
+                "probe=incremental can score them."
+            )
+        return ready
+
+    def _read_items(self, notes: list[str]) -> list[Ambiguity]:
+        if self.suite == GENERATED:
+            items = generated_ambiguities()
+            notes.append("The ambiguities are synthetic.")
+        elif absolute(self.suite).is_file():
+            items = read_ambiguities(absolute(self.suite), notes)
+        else:
+            raise ProbesError(
+                f"analysis.suite: there is no file {self.suite}. analysis={self.label} takes "
+                f"{GENERATED}, or a table of sentences with two readings."
+            )
+        by_paradigm: dict[str, list[Ambiguity]] = {}
+        for item in items:
+            by_paradigm.setdefault(item.paradigm, []).append(item)
+        for pattern in self.paradigms:
+            if not any(fnmatchcase(name, pattern) for name in by_paradigm):
+                hint = suggest(pattern, by_paradigm)
+                raise ProbesError(f"analysis.paradigms: nothing matches {pattern}. {hint}")
+        chosen = []
+        for name, members in by_paradigm.items():
+            if any(fnmatchcase(name, pattern) for pattern in self.paradigms or ["*"]):
+                chosen += members[: self.limit]
+        return chosen
+
+    def run(self, evaluation: Evaluation) -> Outcome:
+        """The shifts at each dose, under the probe's own push and under each rotation of it."""
+        model, rotations = self._model, range(self.draws + 1)
+        steering = Steering.measured(self._probe, model.encoder, evaluation.training_split())
+        doses = sorted({self.dose, *self.curve})
+        pushes = [Push(dose, rotation) for dose in doses for rotation in rotations]
+        pushes += [Push(self.dose, rotation, context_only=True) for rotation in rotations]
+        odds = self._log_odds(steering, [Push(0), *pushes, *map(_reversed, pushes)])
+        model.encoder.release()
+        paradigms = [item.paradigm for item in self._items]
+
+        def shifts(dose: float, context_only: bool = False) -> np.ndarray:
+            """The probe's own, and then each rotation's; (1 + draws, items)."""
+            chosen = [Push(dose, rotation, context_only) for rotation in rotations]
+            return np.array([odds[push] - odds[_reversed(push)] for push in chosen])
+
+        scored = Scored(len(self._items), unit="item")
+        scored.counts.update(+model.counts, items=len(self._items))
+        at_dose, in_context = shifts(self.dose), shifts(self.dose, context_only=True)
+        for name, contrast, found in (
+            ("steered_shift", "shift", at_dose),
+            ("context_shift", "context_shift", in_context),
+        ):
+            steered, rotated = item_scores(found[0], paradigms), item_scores(found[1:], paradigms)
+            scored.metrics[name] = steered
+            scored.metrics[f"random_{contrast}"] = rotated
+            scored.metrics |= contrasts(contrast, steered, {"random": rotated})
+        scored.metrics["steered_acc"] = item_scores(at_dose[0] > 0, paradigms)
+
+        for dose in set(doses) - {self.dose}:
+            found = shifts(dose)
+            scored.metrics[_at_dose("steered", dose)] = item_scores(found[0], paradigms)
+            scored.metrics[_at_dose("random", dose)] = item_scores(found[1:], paradigms)
+
+        lines = {
+            condition: {dose: charts.point(scored.metrics[name]) for dose, name in curve.items()}
+            for condition, curve in _curves(self.dose, self.curve).items()
+        }
+        split = evaluation.split_name
+        files = charts.run_figure(evaluation, "steer", lines, "dose", f"{split}/shift")
+        files["scores/items.csv"] = self._items_csv(pushes, odds)
+        return Outcome({split: scored}, files=files)
+
+    def _log_odds(self, steering: Steering, pushes: Sequence[Push]) -> dict[Push, np.ndarray]:
+        """Under each push, the log2 odds of the first reading's continuations, (items,)."""
+        pushes = list(dict.fromkeys(pushes))
+        rotations = random_rotations(self._probe.blueprint.width, self.draws, self.seed)
+        bits = _continuation_bits(self._model, steering, self._prepared, pushes, rotations)
+        odds = []
+        for item, of_item in zip(self._items, bits, strict=True):
+            first, second = np.split(-of_item, [len(item.first.continuations)], 1)
+            odds.append(np.logaddexp2.reduce(first, 1) - np.logaddexp2.reduce(second, 1))
+        return dict(zip(pushes, np.array(odds).T, strict=True))
+
+    def _items_csv(self, pushes: Sequence[Push], odds: dict[Push, np.ndarray]) -> str:
+        header = ["paradigm", "id", "sentence", "condition", "dose", "draw", "words"]
+        header += ["intact_odds", "first_odds", "second_odds", "shift"]
+        rows = []
+        for push in pushes:
+            condition = "random" if push.rotation else "steered"
+            draw = push.rotation - 1 if push.rotation else None
+            about = [condition, push.dose, draw, "context" if push.context_only else "all"]
+            values = np.array([odds[Push(0)], odds[push], odds[_reversed(push)]]).T.tolist()
+            for item, (intact, first, second) in zip(self._items, values, strict=True):
+                named = [item.paradigm, item.id, item.sentence]
+                rows.append([*named, *about, intact, first, second, first - second])
+        return to_csv(header, rows)
+
+    @classmethod
+    def verdicts(cls, seeds: Sequence[Run], table: RunTable) -> list[Verdict]:
+        """Whether the probe's push shifts the reading more than its rotations do."""
+        test = "Shift in bits from a push toward a reading, less that of the rotated pushes"
+        context = cell(seeds, "context_shift_vs_random").text
+        note = f"{context} with the last word left alone"
+        return beats_controls(seeds, STEERED, {key_of(seeds[0], "shift_vs_random"): test}, 1, note)
+
+    @classmethod
+    def sections(cls, runs: Sequence[Run]) -> list[Section]:
+        """The shifts, their curves over doses and layers, and a table by paradigm."""
+        groups = ordered(runs)
+        rows = [(seeds[0], [[cell(seeds, name) for name in COLUMNS]]) for seeds in groups]
+        intervals = charts.intervals_note(runs, "shift_vs_random")
+        caption = f"{charts.suites_of(runs)} Shifts in bits. {intervals}"
+        table = probe_table("steer", caption, list(COLUMNS.values()), rows)
+        panels = {title: _dose_lines(seeds) for title, seeds in charts.titled(groups).items()}
+        key = key_of(runs[0], "shift")
+        by_dose = charts.line_charts(
+            "steer", "Shift by dose, with 95% intervals.", panels, "dose", key
+        )
+        shifts = {name: f"{name}_shift" for name in ("steered", "random", "context")}
+        by_layer = charts.sweep_charts(runs, "steer", "Shift (bits)", "shift", shifts)
+        by_paradigm = charts.paradigm_table(runs, "steer_by_paradigm", "shift", ["random"])
+        return [
+            Section("Steering", [ABOUT, table, *by_dose, *by_layer]),
+            Section("Steering by paradigm", [*by_paradigm], folded=True),
+        ]
+
+
+def _at_dose(condition: str, dose: float) -> str:
+    return f"{condition}_shift_at_{dose:g}"
+
+
+def _curves(dose: float, others: Sequence[float]) -> dict[str, dict[float, str]]:
+    """The metric of each condition at each dose."""
+    curves = {
+        condition: {other: _at_dose(condition, other) for other in others}
+        | {dose: f"{condition}_shift"}
+        for condition in ("steered", "random")
+    }
+    return curves | {"context": {dose: "context_shift"}}
+
+
+def _dose_lines(seeds: Sequence[Run]) -> dict[str, charts.Line]:
+    settings = seeds[0].results.analysis or {}
+    return {
+        condition: charts.line_of({dose: (seeds, name) for dose, name in curve.items()})
+        for condition, curve in _curves(settings["dose"], settings["curve"]).items()
+    }
+
+
+def _reversed(push: Push) -> Push:
+    return push._replace(dose=-push.dose)
+
+
+def _check_arcs(item: Ambiguity, relations: Sequence[str]) -> None:
+    words = len(split_words(item.sentence))
+    for arc in (*item.first.arcs, *item.second.arcs):
+        fault = arc_fault(Arc(*arc), words, relations)
+        if fault:
+            raise ProbesError(f"{item.place}: the arc {arc} {fault}")
+
+
+def _prepared(
+    item: Ambiguity, model: LanguageModel, finder: WordFinder, knows_later: bool
+) -> Prepared:
+    """With a masked model, the continuation's first token is one more word, and the later head."""
+    ending = item.ending if model.masked else ""
+    texts = [
+        model.tokenize(join_regions([item.sentence, continuation, ending], "prose"), [1])
+        for continuation in (*item.first.continuations, *item.second.continuations)
+    ]
+    longest = max(len(text.ids) for text in texts)
+    if longest > model.encoder.capacity:
+        raise ProbesError(
+            f"{item.place}: the text has {longest:,} tokens, and {model.encoder.name} reads "
+            f"{model.encoder.capacity:,} at most. Shorten it."
+        )
+    sentence = typed_as(with_punctuation_tags(split_words(item.sentence)), item.sentence)
+    spellings, prefix = finder.spellings(sentence), model.aligner.prefix
+    found = [finder.find(spellings, [*prefix, *text.ids], 0) for text in texts]
+    spans = found[0]
+    if spans is None or found.count(spans) < len(found) or not all(t.wanted for t in texts):
+        raise ProbesError(
+            f"{item.place}: a continuation has no tokens of its own, or changes those of the "
+            "sentence. Choose another."
+        )
+    toward, away = ([Arc(*arc) for arc in reading.arcs] for reading in (item.first, item.second))
+    if model.masked:
+        spans = [*spans, (spans[-1][1], spans[-1][1] + 1)]
+    if not knows_later:
+        next_word = len(spans) if model.masked else None
+        toward, away = (_without_later(arcs, next_word) for arcs in (toward, away))
+    if set(toward) == set(away):
+        raise ProbesError(
+            f"{item.place}: the readings differ only in words still to come. Use a run of "
+            "probe=incremental."
+        )
+    return Prepared(texts, spans, toward, away)
+
+
+def _without_later(arcs: Sequence[Arc], next_word: int | None) -> list[Arc]:
+    """Arcs to a word still to come go to `next_word`, or are left out if it has no vector."""
+    if next_word is None:
+        return [arc for arc in arcs if arc.head != LATER]
+    return [arc._replace(head=next_word) if arc.head == LATER else arc for arc in arcs]
+
+
+def _continuation_bits(
+    model: LanguageModel,
+    steering: Steering,
+    items: Sequence[Prepared],
+    pushes: Sequence[Push],
+    rotations: Sequence[Tensor],
+) -> list[np.ndarray]:
+    """For each item, the surprisal of each continuation under each push, (pushes, texts)."""
+    texts = [text for item in items for text in item.texts]
+    item_of_text = [index for index, item in enumerate(items) for _ in item.texts]
+    # Continuations of one token are predicted from the same input.
+    rows: dict[tuple[int, ...], Row] = {}
+    for row in plain_rows(texts, model.aligner, model.masked):
+        key = (item_of_text[row.targets[0].text], *row.ids)
+        rows.setdefault(key, Row(row.ids)).targets += row.targets
+    bits = np.zeros((len(pushes), len(texts)))
+    with progress_bar(total=len(rows) * len(pushes), desc="steer", unit="pass") as bar:
+        for batch in batches(list(rows.values()), model.encoder.batch_tokens):
+            members = [items[item_of_text[row.targets[0].text]] for row in batch]
+            scorer = _PushedBatch(model, steering, batch, members, rotations)
+            scored_texts = [target.text for row in batch for target in row.targets]
+            for index, push in enumerate(pushes):
+                np.add.at(bits[index], scored_texts, scorer.bits(push))
+                bar.update(len(batch))
+    return np.split(bits, np.cumsum([len(item.texts) for item in items])[:-1], 1)
+
+
+class _PushedBatch:
+    """Rows of one length. The blocks below the probe are run once, for all pushes."""
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        steering: Steering,
+        rows: Sequence[Row],
+        items: Sequence[Prepared],
+        rotations: Sequence[Tensor],
+    ) -> None:
+        self.rotations = rotations
+        self.network, self.site, self.inputs = model.network, steering.site, model_inputs(rows)
+        below = Site(self.site.layer_below)
+        vectors = self.network.run(self.inputs, reads=[below, self.site]).vectors
+        can_skip = self.network.can_skip_to(below.layer)
+        self.start = Start(below.layer, vectors[below]) if can_skip else None
+        whole, in_context = [], []
+        for states, item in zip(vectors[self.site], items, strict=True):
+            push = steering.push(states, item.spans, item.toward, item.away)
+            whole.append(at_tokens(push, item.spans, len(states)))
+            in_context.append(at_tokens(push[:-1], item.spans[:-1], len(states)))
+        self.whole, self.in_context = torch.stack(whole), torch.stack(in_context)
+        targets = torch.tensor([(i, *t[:2]) for i, row in enumerate(rows) for t in row.targets])
+        self.places, self.place_of = targets[:, :2].unique(dim=0, return_inverse=True)
+        self.token_ids = targets[:, 2]
+
+    def bits(self, push: Push) -> np.ndarray:
+        """The surprisal of each target, (targets,)."""
+        step = push.dose * (self.in_context if push.context_only else self.whole)
+        if push.rotation:
+            step = step @ self.rotations[push.rotation - 1]
+        edit = Edit(self.site, partial(_added, step=step))
+        output = self.network.run(self.inputs, [edit], logits=self.places, start=self.start)
+        logs = output.logits.float().log_softmax(-1).cpu()[self.place_of, self.token_ids]
+        if not logs.isfinite().all():
+            raise ProbesError(
+                f"At dose {abs(push.dose):g} the model's probabilities are not finite. Lower "
+                "analysis.dose and analysis.curve, or use precision=fp32."
+            )
+        return -logs.double().numpy() / math.log(2)
+
+
+def _added(states: Tensor, step: Tensor) -> Tensor:
+    return states + step.to(states)
+
+
+def random_rotations(width: int, count: int, seed: int) -> list[Tensor]:
+    """Uniformly drawn orthogonal matrices, each (width, width)."""
+    generator = torch.Generator().manual_seed(seed)
+    rotations = []
+    for _ in range(count):
+        orthogonal, upper = torch.linalg.qr(torch.randn(width, width, generator=generator))
+        rotations.append(orthogonal * upper.diagonal().sign())  # QR alone favours some signs
+    return rotations
