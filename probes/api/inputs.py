@@ -116,7 +116,7 @@ def as_matrix(given: Any, name: str, width: int | None = None) -> np.ndarray:
         given = given.detach().float().cpu() if torch.is_tensor(given) else given
         matrix = np.asarray(given, dtype=np.float32)
     except (TypeError, ValueError, RuntimeError):
-        raise ProbesError(f"{name} is not an array of numbers. Give one row a word.") from None
+        raise ProbesError(f"{name} is not an array of numbers. Give a row per word.") from None
     if matrix.ndim != 2 or not matrix.size or matrix.shape[1] != (width or matrix.shape[1]):
         raise ProbesError(f"{name} has shape {matrix.shape}. Give (words, {width or 'width'}).")
     if len(matrix) > MAX_WORDS:
@@ -140,7 +140,7 @@ def annotated(
     heads = as_list(heads, "heads")
     relations = None if relations is None else as_list(relations, "relations")
     if not vectors:
-        raise ProbesError("vectors is empty. Give a list with one (words, width) array a sentence.")
+        raise ProbesError("vectors is empty. Give a (words, width) array for each sentence.")
     for name, column in (("heads", heads), ("relations", relations)):
         if column is not None and len(column) != len(vectors):
             raise ProbesError(
@@ -166,7 +166,7 @@ def _sentence(index: int, size: int, heads: Any, relations: Sequence[str]) -> Se
     numbers = np.asarray([head if np.ndim(head) == 0 else None for head in found])
     if numbers.shape != (size,) or numbers.dtype.kind not in "iu":
         raise ProbesError(
-            f"heads[{index}] must hold {size} integers, as vectors[{index}] has rows."
+            f"heads[{index}] must hold {size} integers, one for each row of vectors[{index}]."
         )
     if len(relations) != size:
         raise ProbesError(f"relations[{index}] must hold {size} names, one for each row.")

@@ -1,4 +1,4 @@
-"""A saved probe, put to sentences or to a caller's own vectors."""
+"""`TrainedProbe`: a saved probe, applied to sentences or to a caller's own vectors."""
 
 import copy
 import math
@@ -79,7 +79,8 @@ def load(
     model of the same width, such as a fine-tuned one.
     """
     changes: dict[str, Any] = {"device": device, "other_weights": other_weights}
-    if not (loaded := as_loaded(model, tokenizer)) and model:
+    loaded = as_loaded(model, tokenizer)
+    if not loaded and model:
         changes["model"] = {"name": str(model)}
     return TrainedProbe(read_probe(as_path(run, "run")), changes, loaded)
 
@@ -97,8 +98,10 @@ class TrainedProbe:
         changes: Mapping[str, Any] | None = None,
         loaded: Loaded | None = None,
     ) -> None:
-        self._saved, self._experiment = saved, changed_experiment(saved, changes or {}, loaded)
-        self._changes, self._memo = changes or {}, Memo()
+        self._saved = saved
+        self._changes = changes or {}
+        self._experiment = changed_experiment(saved, self._changes, loaded)
+        self._memo = Memo()
         self._probe = restore_probe(saved, self._experiment)
         self._exact = copy.deepcopy(self._probe).double()  # as when it is scored
 
@@ -122,7 +125,8 @@ class TrainedProbe:
     def project(self, sentence: Input) -> np.ndarray:
         """B h for each word, (words, rank). A hyperbolic probe then maps this into its ball."""
         transposed = self.B.T.astype(np.float64)
-        return np.asarray(self._read(sentence)[1] @ transposed)
+        _, vectors = self._read(sentence)
+        return np.asarray(vectors @ transposed)
 
     def distances(self, sentence: Input) -> np.ndarray:
         """Predicted tree distances in the probe's own geometry, (words, words)."""
@@ -158,7 +162,8 @@ class TrainedProbe:
         relations: Sequence[Sequence[str]] | None = None,
     ) -> dict[str, float | None]:
         """The metrics of results.json for dependency trees given as `probes.fit` takes them."""
-        experiment, labels = self._experiment, self._saved.labels
+        experiment = self._experiment
+        labels = self._saved.labels
         if not isinstance(self._scorer, DependencyScorer):
             raise ProbesError(f"{self!r} predicts no dependency trees. Use `probes evaluate`.")
         if relations is None and "relations" in labels:
@@ -168,7 +173,10 @@ class TrainedProbe:
         scored = self._scorer.score(examples)
         for note in scored.notes:
             log.warning("%s", note)
-        return {k: v.value() if isinstance(v, Statistic) else v for k, v in scored.metrics.items()}
+        return {
+            name: score.value() if isinstance(score, Statistic) else score
+            for name, score in scored.metrics.items()
+        }
 
     @public
     def erased(
@@ -187,7 +195,8 @@ class TrainedProbe:
         """
         if not isinstance(dose, Real) or not 0 <= dose <= 1:
             raise ProbesError(f"dose is {dose!r:.40}. Give a number from 0 to 1.")
-        if projection not in (kinds := get_args(ProjectionKind)):
+        kinds = get_args(ProjectionKind)
+        if projection not in kinds:
             raise ProbesError(f"projection is {projection!r:.40}. Give {' or '.join(kinds)}.")
         trained = self._trained_with(model, tokenizer, "Erasing")
         return trained.eraser().within(model, trained.subspace(projection), float(dose))
@@ -291,25 +300,25 @@ class TrainedProbe:
         return self._exact
 
     def _read(self, given: Input) -> tuple[Sentence, np.ndarray]:
-        words = isinstance(given, list | tuple) and (not given or isinstance(given[0], str))
-        if (
-            isinstance(given, str)
-            or words
-            or (isinstance(given, np.ndarray) and given.dtype.kind in "UO")
-        ):
+        """The sentence and its vectors (words, width), from text, words or vectors."""
+        is_word_list = isinstance(given, list | tuple) and (not given or isinstance(given[0], str))
+        is_word_array = isinstance(given, np.ndarray) and given.dtype.kind in "UO"
+        if isinstance(given, str) or is_word_list or is_word_array:
             sentence = as_sentence(given)  # type: ignore[arg-type]
             return sentence, self._vectors([sentence])[0]
         matrix = as_matrix(given, "The array", self._saved.width)
         return as_sentence([str(number + 1) for number in range(len(matrix))]), matrix
 
     def _vectors(self, sentences: Sequence[Sentence]) -> list[np.ndarray]:
-        if loaded := self._experiment.model.loaded:  # it may have been trained further since
+        loaded = self._experiment.model.loaded
+        if loaded:  # it may have been trained since the last call, so check it again
             self.__dict__.pop("_setup", None)
             model = self._experiment.model.using(loaded.afresh())
             self._experiment = self._experiment.model_copy(update={"model": model})
         return self._setup.encode(sentences)
 
     def _predict(self, vectors: np.ndarray) -> Outputs:
+        """The probe's outputs for one sentence, as a batch of one, in float64."""
         return to_arrays(self._exact.predict(torch.tensor(vectors, dtype=torch.float64)[None]))
 
     def _output(self, sentence: Input, name: str) -> np.ndarray:
@@ -348,6 +357,7 @@ def render_incremental_parses(probe: TrainedProbe, sentences: Sequence[Sentence]
 def _with_vectors(
     probe: TrainedProbe, sentences: Sequence[Sentence]
 ) -> Iterator[tuple[Sentence, np.ndarray]]:
+    """Yield each sentence with its vectors, running the model on a batch at a time."""
     for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
-        some = sentences[start : start + _SENTENCES_AT_ONCE]
-        yield from zip(some, probe._vectors(some), strict=True)
+        batch = sentences[start : start + _SENTENCES_AT_ONCE]
+        yield from zip(batch, probe._vectors(batch), strict=True)

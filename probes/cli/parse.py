@@ -52,7 +52,8 @@ def parse(parser: ArgumentParser, arguments: list[str]) -> None:
         words = given.split() if options.tokenized and isinstance(given, str) else given
         sentences.append(replace(as_sentence(words, f"{place}: the sentence"), name=place))
     if not sentences:
-        raise ProbesError(f"{options.file or 'Standard input'} holds no sentence. Give one a line.")
+        source = options.file or "Standard input"
+        raise ProbesError(f"{source} holds no sentence. Write one sentence on each line.")
     if options.incremental:
         written = render_incremental_parses(probe, sentences)
     else:

@@ -34,7 +34,7 @@ def _takes_only_lists(annotation: Any) -> bool:
     if origin is Annotated:
         return _takes_only_lists(arguments[0])
     if origin in (Union, UnionType):
-        return all(_takes_only_lists(each) for each in arguments if each is not NoneType)
+        return all(_takes_only_lists(option) for option in arguments if option is not NoneType)
     return origin in (list, tuple)
 
 

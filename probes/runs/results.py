@@ -36,15 +36,15 @@ class _Stored(BaseModel):
 
 
 class Data(_Stored):
-    """What was scored. Each dict is by split."""
+    """What data a run scored. Each dict is keyed by split."""
 
     provenance: str
     corpus: str  # a digest of all splits, before any control changed them
     digests: dict[str, str]
     units: dict[str, int] = {}
-    resampled: dict[str, str] = {}  # what the intervals draw, such as "document"
-    documents: dict[str, str] | None = None  # names how the sentences fall into documents
-    inputs: dict[str, str] | None = None  # names the audio or HDF5 files
+    resampled: dict[str, str] = {}  # what the intervals resample, such as "document"
+    documents: dict[str, str] | None = None  # a digest of how sentences fall into documents
+    inputs: dict[str, str] | None = None  # a digest of the audio or HDF5 files
 
 
 class Origin(_Stored):
@@ -99,9 +99,9 @@ class Results(_Stored):
 
     @property
     def origin(self) -> Origin:
-        """That of an evaluation's probe, or a fit's own."""
-        own = {"dataset": self.run["dataset"], "settings": self.config.get("dataset", {})}
-        return self.trained_on or Origin.model_validate(dict(self.data) | own)
+        """The training data of this run's probe, whether the run is a fit or an evaluation."""
+        dataset = {"dataset": self.run["dataset"], "settings": self.config.get("dataset", {})}
+        return self.trained_on or Origin.model_validate(dict(self.data) | dataset)
 
 
 class NewerFormatError(ProbesError):
@@ -109,6 +109,7 @@ class NewerFormatError(ProbesError):
 
 
 def check_format(path: Path, found: Any, supported: int) -> None:
+    """Refuse a file whose format number is missing, or higher than `supported`."""
     if not isinstance(found, int) or found < 1:
         raise file_error(path, None, "has no format number, so it was not written by this tool.")
     if found > supported:
@@ -119,6 +120,7 @@ def check_format(path: Path, found: Any, supported: int) -> None:
 
 
 def read_results(folder: Path) -> Results:
+    """Read and validate a run folder's results.json."""
     path = folder / RESULTS
     if not path.is_file():
         raise ProbesError(f"{folder}: no {RESULTS} here. Name the folder of a finished run.")
@@ -137,7 +139,7 @@ def is_intact(folder: Path, results: Results, name: str) -> bool:
 
 
 def check_writable(folder: Path) -> None:
-    """Find out before the work is done."""
+    """Raise now, before the work is done, if a run could not be written to this folder."""
     _earlier_files(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -147,7 +149,10 @@ def check_writable(folder: Path) -> None:
 
 
 def write_run(folder: Path, results: Results, files: Mapping[str, str | bytes]) -> None:
-    """Write everything aside first, so that a failure leaves an earlier run there whole."""
+    """Write a run's files, and then its results.json with their checksums.
+
+    All are first written to a staging folder, so that a failure leaves any earlier run intact.
+    """
     try:
         for stale in folder.glob(f"{_STAGING}*"):
             shutil.rmtree(stale, ignore_errors=True)
@@ -166,6 +171,7 @@ def write_run(folder: Path, results: Results, files: Mapping[str, str | bytes]) 
 
 
 def _earlier_files(folder: Path) -> list[str]:
+    """The files of the run that is already in the folder, if there is one."""
     try:
         return list(read_results(folder).files)
     except NewerFormatError:
@@ -175,6 +181,7 @@ def _earlier_files(folder: Path) -> list[str]:
 
 
 def _remove_earlier_run(folder: Path) -> None:
+    """Delete the earlier run's files, but never one that lies outside the folder."""
     for name in (RESULTS, *_earlier_files(folder)):
         if (folder / name).resolve().is_relative_to(folder.resolve()):
             (folder / name).unlink(missing_ok=True)
@@ -183,5 +190,5 @@ def _remove_earlier_run(folder: Path) -> None:
 def _cannot_write(folder: Path, error: OSError) -> ProbesError:
     return ProbesError(
         f"Could not write the run to {folder} ({error.strerror or error}). "
-        "Free some room, or choose another folder with hydra.run.dir=DIR."
+        "Free some disk space, or choose another folder with hydra.run.dir=DIR."
     )

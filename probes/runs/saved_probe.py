@@ -50,7 +50,8 @@ class SavedProbe:
         try:
             with safe_open(file, "pt") as opened:
                 metadata = dict(opened.metadata() or {})
-                tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+                names = opened.keys()
+                tensors = {name: opened.get_tensor(name).clone() for name in names}
             check_format(file, int(metadata.pop("format", 0)), FORMAT)
             if metadata.pop("checksum") != _checksum(tensors, metadata):
                 raise ValueError
@@ -84,7 +85,7 @@ class SavedProbe:
 
     @property
     def name(self) -> str:
-        """The same for every copy of this probe."""
+        """A digest of the tensors, which is the same for every copy of this probe."""
         return _checksum(self.tensors, {})
 
 
