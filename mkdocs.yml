@@ -44,6 +44,7 @@ nav:
   - Tasks:
       - tasks/use-your-data.md
       - tasks/use-your-model.md
+      - tasks/score-your-models.md
       - tasks/run-sweeps.md
       - tasks/make-tables-and-figures.md
       - tasks/check-a-score.md

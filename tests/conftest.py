@@ -26,6 +26,31 @@ torch.set_num_threads(int(os.environ.setdefault("OMP_NUM_THREADS", "1")))
 gc.set_threshold(200_000, 20, 20)
 CORPORA = Path(os.environ.get("PROBES_DATA") or ROOT.parent / "shared" / "data").resolve()
 
+# Files that start processes, load real models, draw, or fit many times. `make test` leaves them
+# out; tests/devices still fits every probe and runs every analysis there.
+SLOW_FILES = {
+    "analyses": ["causal", "edits", "statistics"],
+    "api": ["pipeline"],
+    "callbacks": ["wandb"],
+    "cli": ["doctor", "startup"],
+    "docs": ["pages", "tutorial"],
+    "methods": ["likelihood"],
+    "models": ["families", "gpu_extraction", "memory"],
+    "pipeline": ["damage", "kills", "launchers", "speech", "sweeps", "validity"],
+    "report": ["figures", "options", "report", "transfer"],
+    "scoring": ["constituency"],
+    "training": ["fit"],
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by the marks
+def pytest_collection_modifyitems(items):
+    """Mark as slow the tests of those files, and any that read a real corpus."""
+    for item in items:
+        listed = item.path.stem.removeprefix("test_") in SLOW_FILES.get(item.path.parent.name, ())
+        if listed or "corpora" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
