@@ -76,6 +76,7 @@ class SteeredPasses:
         self._has_steered = False
 
     def __call__(self, inputs: Inputs) -> list[Edit]:
+        """The edits for a forward pass on these inputs; none if it only continues a cache."""
         ids = input_ids(inputs)
         rows = ids.view(-1, ids.shape[-1]).tolist()
         if self._continues(inputs):

@@ -151,7 +151,8 @@ class Decodability:
         run = seeds[0]
         found = {}
         metric = self._word_order_metric(run)
-        if metric and (linear := word_order_baseline(run, self._fits, f"{self.split}/{metric}")):
+        linear = word_order_baseline(run, self._fits, f"{self.split}/{metric}") if metric else None
+        if linear:
             found["control=linear"] = [linear], metric
         alike = [other for other in self._fits if self._is_baseline_of(other, run)]
         for control, fits in group_by(alike, lambda other: other["control"]).items():

@@ -63,7 +63,10 @@ class Origin(_Stored):
 
 
 class Results(_Stored):
-    """docs/reference/formats.md describes each key. Scores have names such as "dev/uuas"."""
+    """The contents of results.json, whose keys docs/reference/formats.md describes.
+
+    Scores have names such as "dev/uuas".
+    """
 
     format: int
     job: Literal["train", "evaluate"]

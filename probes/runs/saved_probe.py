@@ -37,13 +37,12 @@ class SavedProbe:
         about = {name: value for name, value in vars(self).items() if name != "tensors"}
         metadata = {name: json.dumps(value) for name, value in about.items()}
         metadata |= {"format": str(FORMAT), "checksum": _checksum(self.tensors, metadata)}
-        return safetensors.torch.save(
-            {k: v.contiguous() for k, v in self.tensors.items()}, metadata
-        )
+        tensors = {name: tensor.contiguous() for name, tensor in self.tensors.items()}
+        return safetensors.torch.save(tensors, metadata)
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """From a run folder, or from the file itself."""
+        """Read a probe from a run folder or from its file, and verify its checksum."""
         file = path / PROBE if path.is_dir() else path
         if not file.is_file():
             raise ProbesError(f"{file}: no saved probe here. Name the folder of a training run.")
