@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probes.figures.style import render
+from probes.figures.style import figure_files
 from probes.metrics.compare import compare, interval
 from probes.metrics.items import by_paradigm, paradigms_of
 from probes.metrics.names import display_name, format_score
@@ -17,39 +17,59 @@ from probes.report.blocks import Cell, Chart, Table, sampled_words
 from probes.report.comparison import shown
 from probes.report.contrasts import names, naming_keys, probe_table, score_cell, seed_groups
 from probes.report.paired import corrected
-from probes.report.runs import Estimate, Run, estimate, group_by, same_except, seed_statistics
+from probes.report.runs import (
+    SEEDS,
+    Estimate,
+    Run,
+    estimate,
+    experiments,
+    group_by,
+    seed_statistics,
+)
 from probes.runs.results import PROVENANCE_NOTES
 
 Line = Mapping[float, Estimate | None]
 Panels = Mapping[str, Mapping[str, Line]]  # by title, and then by the line's name
 
 LABELS = {
-    **{"erased": "Probe", "swapped": "Probe", "native": "Top neurons"},
-    **{"random": "Random", "order": "Word order", "rotated": "Top rotated axes"},
-    **{"intact": "Intact", "full": "Whole vector"},
-    **{"steered": "Probe", "context": "Probe, last word left alone"},
+    "intact": "Intact",
+    "erased": "Probe",
+    "swapped": "Probe",
+    "steered": "Probe",
+    "context": "Probe, last word left alone",
+    "full": "Whole vector",
+    "native": "Top neurons",
+    "random": "Random",
+    "order": "Word order",
+    "rotated": "Top rotated axes",
 }
 # The controls are broken lines, as baselines are elsewhere.
+_DASHED = plot.solid(2, 2) | {"linestyle": "--"}
+_GREY = plot.solid(0, 3) | {"color": plot.GREY}
 _LOOKS = {
     "random": plot.solid(1, 1) | {"linestyle": ":"},
-    **dict.fromkeys(("order", "rotated"), plot.solid(2, 2) | {"linestyle": "--"}),
-    **dict.fromkeys(("intact", "full", "context"), plot.solid(0, 3) | {"color": plot.GREY}),
+    "order": _DASHED,
+    "rotated": _DASHED,
+    "intact": _GREY,
+    "full": _GREY,
+    "context": _GREY,
 }
 _PANELS_A_CHART = 3
 _GENERATED = ("agreement", "ambiguities")
 
 
 def key_of(run: Run, metric: str) -> str:
-    """These analyses score one split."""
+    """From "nll" to "test/nll". These analyses score one split."""
     return f"{next(iter(run.results.data.units))}/{metric}"
 
 
 def cell(seeds: Sequence[Run], metric: str) -> Cell:
+    """A metric's mean over these seeds, with its interval."""
     return score_cell(seeds, key_of(seeds[0], metric))
 
 
 def ordered(runs: Sequence[Run]) -> list[list[Run]]:
-    """Grouped by seed."""
+    """The runs in a table's order, grouped where they differ only in a seed."""
     keys = ("model", "probe", "analysis.suite", "layer", "rank")
 
     def order(run: Run) -> list[tuple[bool, Any]]:
@@ -79,10 +99,11 @@ def intervals_note(runs: Sequence[Run], metric: str) -> str:
 
 
 def point(score: Statistic | float | None) -> Estimate | None:
-    value, bounds = (
-        (score.value(), interval(score)) if isinstance(score, Statistic) else (score, None)
-    )
-    return None if value is None else Estimate(value, bounds, None, 1)
+    """One run's score as a point of a line, or None if it is undefined."""
+    value = score.value() if isinstance(score, Statistic) else score
+    if value is None:
+        return None
+    return Estimate(value, interval(score) if isinstance(score, Statistic) else None, None, 1)
 
 
 def line_of(points: Mapping[float, tuple[Sequence[Run], str]]) -> Line:
@@ -94,17 +115,17 @@ def line_charts(name: str, caption: str, panels: Panels, x: str, key: str) -> It
     """A line for each condition, in the measure of `key`, such as "test/pair_acc"."""
 
     def line(condition: str, points: Line) -> plot.Line:
-        known = {at: found for at in sorted(points) if (found := points[at])}
+        known = {place: score for place, score in sorted(points.items()) if score}
         return plot.Line(LABELS[condition], known, _LOOKS.get(condition, plot.solid(0, 0)))
 
     axis = plot.Axis(x, log=x not in ("layer", "dose"))
     drawn = [
-        plot.Panel(key, [line(*each) for each in lines.items()], title)
+        plot.Panel(key, [line(condition, points) for condition, points in lines.items()], title)
         for title, lines in panels.items()
     ]
     for part, start in enumerate(range(0, len(drawn), _PANELS_A_CHART), 1):
-        own = name + f"_part{part}" * (part > 1)
-        yield plot.chart(own, caption, axis, drawn[start : start + _PANELS_A_CHART], "")
+        suffix = f"_part{part}" if part > 1 else ""
+        yield plot.chart(name + suffix, caption, axis, drawn[start : start + _PANELS_A_CHART], "")
 
 
 def run_figure(
@@ -113,12 +134,9 @@ def run_figure(
     """One run's own chart, which W&B gets too."""
     if not evaluation.experiment.figures:
         return {}
-    title = "{probe} probe, {model} layer {layer}, rank {rank}".format(
-        **evaluation.experiment.names()
-    )
-    (chart,) = line_charts(name, "", {title: lines}, x, key)
+    (chart,) = line_charts(name, "", {"": lines}, x, key)
     caption = PROVENANCE_NOTES.get(evaluation.setup.corpus.provenance, "")
-    return {f"figures/{name}.png": render(chart.draw, caption=caption)["png"]}
+    return dict(figure_files(name, chart.draw, caption))
 
 
 def titled(
@@ -140,18 +158,25 @@ def sweep_charts(
 ) -> Iterator[Chart]:
     """`metrics`, by condition, over layers and over ranks, wherever there are several."""
     for axis in ("layer", "rank"):
-        alike = group_by(runs, lambda run: same_except(run, axis, "seed", "analysis.seed"))  # noqa: B023
-        swept = [group for group in alike.values() if len({run[axis] for run in group}) > 1]
-        panels = {}
-        for title, group in titled(swept, [axis]).items() if swept else ():
-            at = group_by(group, lambda run: float(run[axis]))  # noqa: B023
-            panels[title] = {
-                condition: line_of({x: (seeds, metric) for x, seeds in at.items()})
-                for condition, metric in metrics.items()
-            }
-        if any(any(line.values()) for lines in panels.values() for line in lines.values()):
-            caption, key = f"{y} by {axis}, with 95% intervals.", key_of(runs[0], measure)
+        alike = experiments(runs, axis, *SEEDS)
+        sweeps = [group for group in alike if len({run[axis] for run in group}) > 1]
+        panels = {
+            title: _sweep_lines(sweep, axis, metrics)
+            for title, sweep in titled(sweeps, [axis]).items()
+        }
+        has_points = any(any(line.values()) for lines in panels.values() for line in lines.values())
+        if has_points:
+            caption = f"{y} by {axis}, with 95% intervals."
+            key = key_of(runs[0], measure)
             yield from line_charts(f"{name}_by_{axis}", caption, panels, axis, key)
+
+
+def _sweep_lines(runs: Sequence[Run], axis: str, metrics: Mapping[str, str]) -> dict[str, Line]:
+    by_place = group_by(runs, lambda run: float(run[axis]))
+    return {
+        condition: line_of({place: (seeds, metric) for place, seeds in by_place.items()})
+        for condition, metric in metrics.items()
+    }
 
 
 def breakdown_table(
@@ -159,12 +184,16 @@ def breakdown_table(
 ) -> Table:
     """A row for each stratum, such as a phenomenon. `columns` gives each breakdown its heading."""
 
+    def strata(run: Run, breakdown: str) -> dict[str, dict[str, float]]:
+        return run.results.breakdowns[key_of(run, breakdown)]
+
     def rows(seeds: Sequence[Run]) -> Iterator[list[str | Cell]]:
-        found = [[r.results.breakdowns[key_of(r, key)] for r in seeds] for key in columns]
-        for stratum, first in found[0][0].items():
-            means = (float(np.mean([own[stratum]["score"] for own in each])) for each in found)
-            scores = (Cell(format_score(metric, mean)) for mean in means)
-            yield [stratum, Cell(f"{first['count']:,.0f}"), *scores]
+        for stratum, first in strata(seeds[0], next(iter(columns))).items():
+            row: list[str | Cell] = [stratum, Cell(f"{first['count']:,.0f}")]
+            for breakdown in columns:
+                mean = np.mean([strata(run, breakdown)[stratum]["score"] for run in seeds])
+                row.append(Cell(format_score(metric, float(mean))))
+            yield row
 
     probes = [(seeds[0], list(rows(seeds))) for seeds in ordered(runs)]
     return probe_table(name, caption, ["", "Items", *columns.values()], probes)
