@@ -203,7 +203,7 @@ def plot_by_type(breakdowns: Mapping[str, Tally]) -> "Figure":
     """Draw the accuracy on the commonest edge types, with the trained and the untrained B."""
     figure = new_figure(7.5, 3.8)
     axes = figure.subplots()
-    axes.set(title="Edge types read from directions", ylabel="accuracy (%)", ylim=(0, 100))
+    axes.set(ylabel="accuracy of edge types (%)", ylim=(0, 100))
     if not breakdowns:
         return figure
     by_type = breakdowns["type_acc_by_type"].by_stratum()

@@ -18,6 +18,7 @@ from probes.runs.results import is_intact, read_results
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_IMAGE_STYLE = "zoom: 0.4"  # figures are drawn at 300 dots an inch
 _TEXT_COLUMNS = ("sent_id", "document", "form", "upos", "gold_relation", "relation")
 
 
@@ -85,5 +86,6 @@ class Run:
         for name in self._results.files:
             if name.endswith(".png") and is_intact(self.folder, self._results, name):
                 image = base64.b64encode((self.folder / name).read_bytes()).decode()
-                parts.append(f'<img alt="{escape(name)}" src="data:image/png;base64,{image}">')
+                source = f"data:image/png;base64,{image}"
+                parts.append(f'<img alt="{escape(name)}" style="{_IMAGE_STYLE}" src="{source}">')
         return "\n".join(parts)

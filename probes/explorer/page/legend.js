@@ -33,12 +33,9 @@ export function legendEntries({ sentence, predicted }) {
   return entries;
 }
 
-/** The text of an SVG file: the tree as it is on the page, with its legend and a caption. */
-export function pictureFile(picture, view, caption) {
-  const tree = picture.cloneNode(true);
-  const { width: treeWidth, height: treeHeight } = picture.viewBox.baseVal;
-  tree.setAttribute("width", treeWidth);
-  tree.setAttribute("height", treeHeight);
+/** The text of an SVG file: a drawn tree with its legend and a caption. */
+export function pictureFile(tree, view, caption) {
+  const { width: treeWidth, height: treeHeight } = tree.viewBox.baseVal;
 
   const below = svg("g", { "font-family": FONT, "font-size": CAPTION_SIZE, fill: MUTED });
   let x = 10;

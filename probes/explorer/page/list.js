@@ -60,7 +60,9 @@ export function showList(state, matches) {
     const own = overview.sentences[index].own ? "added " : "";
     row.hidden = !shown.has(index);
     row.setAttribute("aria-selected", index === state.sentence);
-    row.lastChild.textContent = own + (score?.[1] ? Math.round((100 * score[0]) / score[1]) : "");
+    const badge = own + (score?.[1] ? Math.round((100 * score[0]) / score[1]) : "");
+    // Writing the same text again would still make the browser lay the row out.
+    if (row.lastChild.textContent !== badge) row.lastChild.textContent = badge;
   });
   const list = byId("sentences");
   list.setAttribute("aria-activedescendant", rows[state.sentence].id);

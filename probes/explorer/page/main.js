@@ -59,7 +59,7 @@ function showSentence() {
   const hadFocus = byId("tree").contains(document.activeElement);
   drawing = drawTree(view, tallestPrediction());
   const { width, height } = drawing.picture.viewBox.baseVal;
-  const scale = Math.max(SMALLEST_SCALE, Math.min(1.15, byId("tree").clientWidth / width));
+  const scale = Math.max(SMALLEST_SCALE, Math.min(1, byId("tree").clientWidth / width));
   drawing.picture.setAttribute("width", Math.floor(width * scale));
   drawing.picture.setAttribute("height", Math.floor(height * scale));
   drawing.picture.setAttribute("direction", "ltr");
@@ -167,7 +167,9 @@ async function copyLink() {
 
 function savePicture() {
   const caption = `${overview.title}. ${describeScore()}. ${view.sentence.name}`;
-  const file = new Blob([pictureFile(drawing.picture, view, caption)], { type: "image/svg+xml" });
+  const { picture, highlight } = drawTree(view, 0);
+  highlight(state.word, showWord(view, state.word));
+  const file = new Blob([pictureFile(picture, view, caption)], { type: "image/svg+xml" });
   const download = `sentence-${view.sentence.key}-layer-${overview.layers[state.layer]}.svg`;
   html("a", { href: URL.createObjectURL(file), download }).click();
 }

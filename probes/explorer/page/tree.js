@@ -55,10 +55,9 @@ export function drawTree({ sentence, gold, predicted, step }, levels) {
 
   function highlight(word, shades) {
     for (const part of parts) {
-      const opacity = !word || part.touches(word) ? 1 : 0.45;
+      const opacity = !word || part.touches(word) ? 1 : 0.5;
       part.line.setAttribute("opacity", opacity);
-      part.label.querySelector("text")?.setAttribute("opacity", opacity);
-      part.label.querySelector(".boxed")?.setAttribute("opacity", opacity);
+      part.ink.setAttribute("opacity", opacity);
     }
     boxes.forEach((box, index) => {
       const chosen = index + 1 === word;
@@ -131,24 +130,25 @@ function strokeOf(item, side) {
   return { stroke: item.verdict === RIGHT ? MUTED : STROKES[item.verdict].stroke };
 }
 
-/** The line and the label of one arc or phrase. */
+/** The line and the label of one arc or phrase. `ink` is the label without its white ground. */
 function drawPart(item, side, shapes, x, y) {
   const stroke = strokeOf(item, side);
   const about = { class: side === ABOVE ? "gold" : "predicted", "data-verdict": item.verdict };
   const look = { fill: "none", "stroke-width": 1.4, ...stroke };
   const line = svg("g", { ...about, ...look }, ...shapes);
-  const label = svg("g", {});
+  const ink = svg("g", {});
+  const label = svg("g", {}, ink);
   if (item.label) {
     const boxed = item.verdict === WRONG_LABEL && side === BELOW;
     const width = textWidth(item.label, LABEL_SIZE) + (boxed ? 8 : 4);
     const box = { x: x - width / 2, y: y - 7, width, height: 14, rx: 4 };
     const colour = item.verdict === UNSCORED ? "#7b8592" : stroke.stroke;
     const text = { x, y: y + 3.5, "font-size": LABEL_SIZE, fill: boxed ? "white" : colour };
-    label.append(svg("rect", { ...box, fill: "white" }));
-    if (boxed) label.append(svg("rect", { ...box, fill: colour, class: "boxed" }));
-    label.append(svg("text", text, item.label));
+    label.prepend(svg("rect", { ...box, fill: "white" }));
+    if (boxed) ink.append(svg("rect", { ...box, fill: colour }));
+    ink.append(svg("text", text, item.label));
   }
-  return { line, label };
+  return { line, label, ink };
 }
 
 /** Each arc lies one level outside all the shorter arcs that it overlaps. */
