@@ -49,6 +49,7 @@ nav:
       - tasks/make-tables-and-figures.md
       - tasks/check-a-score.md
       - tasks/test-causal-use.md
+      - tasks/find-where-it-is-computed.md
       - tasks/read-word-by-word.md
       - tasks/compare-languages-and-checkpoints.md
       - tasks/probe-phrases.md

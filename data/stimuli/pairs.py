@@ -18,7 +18,7 @@ class Pair:
 
     first: Written
     second: Written
-    place: str  # where to send a user who has to mend it
+    place: str  # where to send a user who has to correct it
     id: str
 
 
@@ -108,7 +108,7 @@ def _task(items: Sequence[Item], contrast: _Contrast, notes: list[str]) -> Task 
             raise ProbesError(
                 f"{item.place}: region {item.region_name(critical):.40} is "
                 f"{'the same' if labelled else 'not the same'} in {first:.40} and {second:.40}, "
-                f"unlike at {cued[0].place}. Mend it, or choose another with analysis.critical."
+                f"unlike at {cued[0].place}. Correct it, or choose another with analysis.critical."
             )
     pairs = [_pair(item, contrast) for item in cued]
     regions = tuple(cued[0].region_name(index) for index in range(critical))

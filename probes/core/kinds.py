@@ -102,6 +102,7 @@ KINDS = {
         "codelength": "probes.analyses.codelength:Codelength",
         "erase": "probes.analyses.erase:Erase",
         "steer": "probes.analyses.steer:Steer",
+        "patch": "probes.analyses.patch.analysis:Patch",
         "swap": "probes.analyses.swap:Swap",
         "directions": "probes.analyses.directions:Directions",
         "homogeneity": "probes.analyses.homogeneity:Homogeneity",

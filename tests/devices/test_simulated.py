@@ -31,6 +31,7 @@ ANALYSIS_SETTINGS = {
     "homogeneity": ["analysis.generated=10"],
     "nested": ["analysis.sets=4"],
     "steer": ["analysis.paradigms=subject*", "analysis.limit=2", "analysis.draws=1"],
+    "patch": ["analysis.limit=2", "analysis.draws=1", "analysis.layers=2"],
     "substitution": ["analysis.phrases=10"],
     "swap": ["analysis.suite=agreement", "analysis.limit=2", "analysis.draws=1"],
 }

@@ -1,0 +1,113 @@
+"""pyvene's side of benchmarks/patch.py. It reads a request as JSON, and imports nothing of ours.
+
+As in CausalGym, there is one intervention for each layer and region. Unlike there, the LM head is
+run only where it is read, and the unedited odds are found once.
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+import pyvene
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+Example = dict[str, Any]
+
+
+class Direction(pyvene.TrainableIntervention, pyvene.DistributedRepresentationIntervention):
+    """An interchange along one trained direction, with our parameters, so that the odds agree."""
+
+    def __init__(self, initial: list[float]) -> None:
+        super().__init__(embed_dim=len(initial))
+        self.weights = torch.nn.Parameter(torch.tensor(initial))
+
+    def forward(self, base: Tensor, source: Tensor, subspaces: Any = None, **_: Any) -> Tensor:
+        unit = self.weights / self.weights.norm()
+        return base + ((source - base) @ unit)[..., None] * unit
+
+
+def inputs(batch: list[Example], side: str) -> dict[str, Tensor]:
+    """Padded on the right, with logits from the end of the shortest text on."""
+    texts = [torch.tensor(example[side]) for example in batch]
+    ids = torch.nn.utils.rnn.pad_sequence(texts, batch_first=True)
+    lengths = torch.tensor([len(text) for text in texts])
+    positions = torch.arange(ids.shape[1])
+    kept = positions[lengths.min() - 1 :] if side == "base" else positions[:1]
+    mask = (positions < lengths[:, None]).long()
+    return {"input_ids": ids, "attention_mask": mask, "logits_to_keep": kept}
+
+
+def targets(logits: Tensor, batch: list[Example]) -> Tensor:
+    """Log-probabilities of the real and arbitrary labels, source's and base's, (batch, 2, 2)."""
+    lengths = torch.tensor([len(example["base"]) for example in batch])
+    last = logits[torch.arange(len(batch)), lengths - lengths.min()].log_softmax(-1)
+    tokens = torch.tensor([example["targets"] for example in batch])
+    return last.gather(1, tokens.flatten(1)).view(-1, 2, 2)
+
+
+def intervenable(model: Any, layer: int, intervention: Any) -> Any:
+    place = {"layer": layer - 1, "component": "block_output", "intervention": intervention}
+    wrapped = pyvene.IntervenableModel(place, model)
+    wrapped.disable_model_gradients()
+    return wrapped
+
+
+def edited(wrapped: Any, batch: list[Example], region: int) -> Tensor:
+    places = [
+        [[[example[f"{side}_ends"][region]] for example in batch]] for side in ("source", "base")
+    ]
+    locations = {"sources->base": tuple(places)}
+    _, output = wrapped(inputs(batch, "base"), [inputs(batch, "source")], locations)
+    return targets(output.logits, batch)
+
+
+def mean_log_odds(scores: Tensor) -> Tensor:
+    return (scores[..., 0] - scores[..., 1]).mean(0)
+
+
+def main(request: dict[str, Any]) -> None:
+    model = AutoModelForCausalLM.from_pretrained(request["model"], dtype=torch.float32).eval()
+    model.config.use_cache = False
+    examples = request["examples"]
+    scored = [examples[index] for index in request["scored"]]
+    regions = range(len(scored[0]["base_ends"]))
+
+    @torch.no_grad()
+    def whole(layer: int, region: int) -> Tensor:
+        wrapped = intervenable(model, layer, pyvene.VanillaIntervention())
+        return mean_log_odds(edited(wrapped, scored, region))
+
+    def das(layer: int, region: int) -> Tensor:
+        found = []
+        for labels in range(2):
+            direction = Direction(request["initial"])
+            wrapped = intervenable(model, layer, direction)
+            optimizer = torch.optim.Adam([direction.weights])
+            for batch, rate in zip(request["batches"], request["rates"], strict=True):
+                optimizer.zero_grad()
+                scores = edited(wrapped, [examples[index] for index in batch], region)
+                (-scores[:, labels, 0].mean()).backward()
+                optimizer.param_groups[0]["lr"] = rate
+                optimizer.step()
+            with torch.no_grad():
+                found.append(mean_log_odds(edited(wrapped, scored, region))[labels])
+        return torch.stack(found)
+
+    answer = {}
+    for job, cell in {"whole": whole, "das": das}.items():
+        started = time.process_time()
+        with torch.no_grad():
+            intact = mean_log_odds(targets(model(**inputs(scored, "base")).logits, scored))
+        odds = [
+            [(cell(layer, region) - intact).tolist() for region in regions]
+            for layer in request["layers"][job]
+        ]
+        answer[job] = odds, time.process_time() - started
+    print(json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main(json.load(sys.stdin))

@@ -1,0 +1,17 @@
+# Map where an interchange between two sentences changes the prediction. It needs no probe.
+kind: patch
+label: patch
+suite: agreement  # syntaxgym, causalgym, or a spreadsheet of regions
+paradigms: []  # names or patterns, such as [npi*,cleft]; empty means all
+limit: null  # the first N items of each paradigm; for causalgym N test pairs, and null means 50
+precision: auto  # of the language model: fp32 if it fits
+sites: [block]  # any of block, attention, mlp, heads
+layers: []  # empty means all
+subspaces: [whole]  # any of whole, mean, logistic, das, a run folder, a .npy file
+draws: 4  # random subspaces
+seed: 0
+conditions: []  # of a spreadsheet: [base, source]; empty means its first two
+critical: null  # the region that is scored; null means the last that differs, after the cue
+das_rank: 1
+das_steps: 100  # of 4 examples
+das_learning_rate: 0.005
