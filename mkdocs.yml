@@ -47,6 +47,7 @@ nav:
       - tasks/score-your-models.md
       - tasks/run-sweeps.md
       - tasks/make-tables-and-figures.md
+      - tasks/explore-trees.md
       - tasks/check-a-score.md
       - tasks/test-causal-use.md
       - tasks/find-where-it-is-computed.md

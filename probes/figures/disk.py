@@ -42,7 +42,7 @@ _WHOLE: View = (0, 1)
 # A sentence that spans less than this share of the disk gets an enlarged view beside it.
 _ENLARGE_WITHIN = 0.6
 _WORD_LOOK: dict[str, Any] = {"color": RIGHT, "marker": "o", "markersize": 3, "linestyle": ""}
-_PHRASE_LOOK = _WORD_LOOK | {"color": WRONG, "marker": "s"}
+_PHRASE_LOOK: dict[str, Any] = _WORD_LOOK | {"color": WRONG, "marker": "s"}
 
 
 def disk_figures(
