@@ -1,7 +1,7 @@
 """Does the structure lie along the model's own neurons, more than along any other axes?"""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 import torch
@@ -52,8 +52,8 @@ class Basis(Analysis):
     seed: Natural = 0
     _trained: Trained
 
-    def check(self, evaluation: Evaluation) -> None:
-        """Drop the sizes that are not below the width, with a note. Raises if none is left."""
+    def prepare(self, evaluation: Evaluation) -> Self:
+        """A copy without the sizes that are not below the width. Raises if none is left."""
         width = evaluation.saved.width
         sizes = tuple(sorted({size for size in self.sizes if size < width}))
         if not sizes:
@@ -67,7 +67,7 @@ class Basis(Analysis):
             evaluation.setup.notes.append(note)
         ready = self.model_copy(update={"sizes": sizes})
         ready._trained = trained_for(evaluation, self.label)
-        evaluation.analysis = ready
+        return ready
 
     def run(self, evaluation: Evaluation) -> Outcome:
         """Refit at each size in each condition, and score the top neurons against the controls."""

@@ -158,7 +158,7 @@ def collect_results(
         resampled={n: resample_documents(s, splits.get(n)) for n, s in outcome.scored.items()},
         documents={n: documents_digest(splits[n]) for n in outcome.scored if n in splits},
     )
-    scores = {}
+    scores: dict[str, Statistic | float | None] = {}
     breakdowns = {}
     counts = dict(corpus.counts) if corpus else {}
     all_notes = [PROVENANCE_NOTES.get(data.provenance), *(corpus.notes if corpus else ()), *notes]
