@@ -51,7 +51,8 @@ def _wandb_settings() -> Any:
     """W&B's settings, from its files and variables. `wandb.setup()` would also start a service."""
     import wandb
 
-    settings = wandb.Settings(quiet=True)
+    folder = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
+    settings = wandb.Settings(quiet=True, settings_system=str(folder / "settings"))
     variables = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"}
     try:
         settings.update_from_env_vars(variables)  # they say where the files are
