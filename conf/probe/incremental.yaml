@@ -2,5 +2,5 @@
 kind: incremental
 label: incremental
 mirror: true  # negate half of the dependent's coordinates first; false is a pure translation
-dropout: 0.2
+dropout: 0.05
 given: null  # a layer; also score what `layer` adds to it, as conditional_bits

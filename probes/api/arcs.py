@@ -46,11 +46,11 @@ def _columns(step: Step) -> dict[str, np.ndarray]:
     size, names = len(step), list(step.relations)
     words = np.arange(1, size + 1)
     # One word's choices, and then every word's.
-    heads = [[ROOT], words.repeat(len(names))]
+    heads = [np.array([ROOT]), words.repeat(len(names))]
     relations = ["root", *names * size]
     logs = [step.root[:, None], step.arcs.reshape(size, -1)]
     if step.later is not None:
-        heads.append([LATER] * len(names))
+        heads.append(np.full(len(names), LATER))
         relations += names
         logs.append(step.later)
     table = {

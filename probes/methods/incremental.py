@@ -11,21 +11,29 @@ et al. (2022).
 """
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from probes.core.errors import ProbesError
 from probes.data.examples import Batch
 from probes.methods.arcs import LATER, ROOT, Arc, Step
 from probes.methods.base import Blueprint
-from probes.methods.offset import GAIN, Offset, OffsetProbe, coded_words
+from probes.methods.offset import Offset, OffsetProbe, coded_words
 from probes.models.base import Encoder
 from probes.models.lookahead import baseline_sees_ahead, model_sees_ahead
+
+# a, d and w are stored at 1 / LATER_GAIN of their size, and so learn faster. Chosen on EWT dev.
+LATER_GAIN = 2000
 
 
 class Incremental(Offset):
     """A softmax over each word's heads so far and a head still to come, after every word."""
+
+    # Dropout lengthens offsets in training only. More of it would leave "later" too improbable.
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.05
 
     def check_encoder(self, encoder: Encoder) -> list[str]:
         """Refuse a model that sees later words. Note a baseline that does, or an unknown case."""
@@ -57,14 +65,14 @@ class IncrementalProbe(OffsetProbe):
 
     def __init__(self, blueprint: Blueprint, method: Incremental) -> None:
         super().__init__(blueprint, method)
-        self.later = nn.Parameter(torch.zeros(len(self.relations), blueprint.rank))  # a
+        self.later_weights = nn.Parameter(torch.zeros(len(self.relations), blueprint.rank))  # a
         self.later_biases = nn.Parameter(torch.zeros(len(self.relations)))  # d
         self.latest_word = nn.Parameter(torch.zeros(blueprint.rank))  # w
 
     def later_scores(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """a_c . z_j + d_c, and w . z_k; (..., n, rank) -> (..., n, relations) and (..., n)."""
-        by_word = GAIN * (points @ self.later.T + self.later_biases)
-        by_step = GAIN * (points @ self.latest_word)
+        by_word = LATER_GAIN * (points @ self.later_weights.T + self.later_biases)
+        by_step = LATER_GAIN * (points @ self.latest_word)
         return by_word, by_step
 
     def sentence_losses(self, batch: Batch) -> Tensor:

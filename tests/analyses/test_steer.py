@@ -276,8 +276,10 @@ def test_only_the_subspace_that_a_network_uses_can_be_steered(cli, tmp_path, sui
 
     run = train(tmp_path, "gpt2", "incremental", by_hand)
     saved, found = SavedProbe.read(run), {}
-    tensors = {name: 0 * saved.tensors[name] for name in ("offsets", "later", "latest_word")}
-    tensors["later"][saved.labels["relations"].index("nsubj"), 0] = 1
+    tensors = {
+        name: 0 * saved.tensors[name] for name in ("offsets", "later_weights", "latest_word")
+    }
+    tensors["later_weights"][saved.labels["relations"].index("nsubj"), 0] = 1
     for name, row in (("used", used), ("unused", unused)):
         matrix = torch.cat([row[None], torch.zeros(3, WIDTH)])
         probe = with_tensors(run, tmp_path / name, tensors | {"projection.weight": matrix})

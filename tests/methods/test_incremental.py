@@ -16,7 +16,7 @@ from probes.core.errors import ProbesError
 from probes.core.workspace import Workspace
 from probes.data.stimuli.grammar import sentences
 from probes.methods.arcs import LATER, Arc, Step
-from probes.methods.incremental import Incremental
+from probes.methods.incremental import LATER_GAIN, Incremental
 from probes.models.checkpoint import Checkpoint
 from probes.models.lookahead import is_causal
 from probes.scoring.dependency import DependencyScorer
@@ -24,6 +24,14 @@ from tests.methods.test_offset import random_probe
 from tests.support import DEMO, save_tiny_model, sentence
 
 ITEMS = [*sentences(4, 0), sentence("yes", relations=("root",))]
+
+
+def incremental_probe(items):
+    """With random weights, under which "later" competes with the other choices."""
+    probe, examples = random_probe(items, kind=Incremental)
+    for parameter in (probe.later_weights, probe.later_biases, probe.latest_word):
+        parameter.data *= 100 / LATER_GAIN
+    return probe, examples
 
 
 @torch.no_grad()
@@ -37,8 +45,9 @@ def raw_scores(probe, vectors, j, k, finished=True):
             edge = z[i - 1] - probe.signs * z[j - 1] - offsets[c]
             scores[i, name] = float(biases[c] - edge.square().sum())
         if k < len(z) or not finished:
-            later = probe.later[c] @ z[j - 1] + probe.later_biases[c] + probe.latest_word @ z[k - 1]
-            scores[LATER, name] = 100 * float(later)
+            later = probe.later_weights[c] @ z[j - 1] + probe.later_biases[c]
+            later += probe.latest_word @ z[k - 1]
+            scores[LATER, name] = LATER_GAIN * float(later)
     return scores
 
 
@@ -58,7 +67,7 @@ def vectors_of(examples, index):
 
 
 def test_the_loss_of_a_padded_batch_is_that_of_the_formula():
-    probe, examples = random_probe(ITEMS, kind=Incremental)
+    probe, examples = incremental_probe(ITEMS)
     loss = final = 0.0
     for index, item in enumerate(ITEMS):
         vectors, size = vectors_of(examples, index), len(item)
@@ -77,7 +86,7 @@ def test_the_loss_of_a_padded_batch_is_that_of_the_formula():
 
 def test_arrival_accuracy_is_that_of_the_likeliest_choices():
     items = sentences(30, 0)
-    probe, examples = random_probe(items, kind=Incremental)
+    probe, examples = incremental_probe(items)
     right = []
     for index, item in enumerate(items):
         vectors = vectors_of(examples, index)
@@ -94,7 +103,7 @@ def test_arrival_accuracy_is_that_of_the_likeliest_choices():
 
 
 def test_the_score_of_one_arc_is_that_of_the_formula():
-    probe, examples = random_probe(ITEMS, kind=Incremental)
+    probe, examples = incremental_probe(ITEMS)
     vectors = vectors_of(examples, 0)
     for choice, score in raw_scores(probe, vectors, 2, len(vectors), False).items():
         found = probe.arc_score(probe.projection(vectors), Arc(2, *choice))
