@@ -60,7 +60,15 @@ def predictors(run: str, model: str, folder: Path) -> pd.DataFrame:
     words["in_sentence"] = words.groupby("sentence").cumcount()
     words["length"] = words.form.str.len()
     words["log_count"] = read_log_counts(folder)
-    for name in ("length", "log_count", "surprisal", "corrected_surprisal", "waiting"):
+    words["punctuation"] = words.form.str.contains(r"\W$").astype(float)
+    for name in (
+        "length",
+        "log_count",
+        "punctuation",
+        "surprisal",
+        "corrected_surprisal",
+        "waiting",
+    ):
         for lag in LAGS:
             words[f"{name}_{lag}"] = words.groupby("item")[name].shift(lag)
     is_last = words.groupby("sentence").cumcount(ascending=False) == 0
@@ -106,6 +114,9 @@ def main(run: str, model: str, folder: str) -> None:
     report(words, "corrected_surprisal", baseline)
     print("Beyond those and surprisal:")
     report(words, "waiting", with_surprisal)
+    # A comma often waits for a head, and readers pause at one for other reasons.
+    print("Beyond those and a word's final punctuation:")
+    report(words, "waiting", with_surprisal + [f"punctuation_{lag}" for lag in LAGS])
 
 
 if __name__ == "__main__":
