@@ -84,6 +84,9 @@ def is_logged_in() -> bool:
     settings = _wandb_settings()
     if settings.api_key or settings.identity_token_file:
         return True
+    hosts = {urlsplit(settings.base_url).netloc}
+    if settings.base_url == type(settings)().base_url:
+        hosts.add("api.wandb.ai")  # the default server's earlier name, which W&B still accepts
     chosen = os.environ.get("NETRC")
     if chosen:
         paths = [Path(chosen).expanduser()]
@@ -91,6 +94,6 @@ def is_logged_in() -> bool:
         paths = [Path.home() / ".netrc", Path.home() / "_netrc"]
     for path in paths:
         with contextlib.suppress(OSError, netrc.NetrcParseError):
-            if urlsplit(settings.base_url).netloc in netrc.netrc(str(path)).hosts:
+            if hosts & netrc.netrc(str(path)).hosts.keys():
                 return True
     return False

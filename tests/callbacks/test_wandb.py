@@ -10,7 +10,7 @@ import yaml
 from probes.cli.dashboard import build_workspace
 from probes.methods.distance import DistanceProbe
 from probes.pipeline.config import composing
-from probes.runs.tracking import Tracking
+from probes.runs.tracking import Tracking, server
 from tests.support import DEMO, ROOT, loopback_server, wandb_runs
 
 
@@ -80,9 +80,10 @@ def test_a_failed_start_leaves_the_callers_own_run_going(cli, quick, monkeypatch
 
 def test_online_only_when_logged_in(monkeypatch, tmp_path):
     assert Tracking().chosen_mode() == Tracking(mode="online").chosen_mode() == "offline"
-    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password 0123")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert Tracking().chosen_mode() == "online"
+    for host in ("api.wandb.ai", server().removeprefix("https://")):
+        (tmp_path / "netrc").write_text(f"machine {host} login user password 0123")
+        assert Tracking().chosen_mode() == "online"
     monkeypatch.setenv("WANDB_MODE", "offline")
     assert Tracking().chosen_mode() == "offline"
 
