@@ -21,6 +21,12 @@ SPLITS = ("train", "dev", "test")
 # Stored absolute, so that a run can be evaluated from any folder.
 UserPath = Annotated[str, AfterValidator(lambda path: str(absolute(path)))]
 
+_SPLIT_WORD = re.compile(
+    "(?:(?P<train>train|training|trn)"
+    "|(?P<dev>dev|devel|development|val|valid|validation)"
+    "|(?P<test>test|testing|tst))"
+    "(?:set|data|split|file)?"
+)
 _ADDRESS = re.compile(r"https?://|\bwww\.|\S@\S+\.\w", re.IGNORECASE)
 
 
@@ -138,9 +144,10 @@ class FileDataset(Dataset):
         """Read the named splits, and hold missing ones out of the training file."""
         paths = named_paths(self, request)
         splits = {name: reader(path) for name, path in paths.items()}
+        notes = _pooling_notes(splits.get("train", []))
         # A user who names a dev file and no test file has chosen the splits.
         if "train" not in splits or "dev" in splits:
-            return self.corpus(splits)
+            return self.corpus(splits, notes)
         missing = [name for name in ("dev", "test") if name not in splits]
         splits |= hold_out(splits["train"], missing, self.split_seed)
         sizes = " and ".join(f"{len(splits[name]):,} for {name}" for name in missing)
@@ -149,7 +156,29 @@ class FileDataset(Dataset):
             f"random (dataset.split_seed={self.split_seed}): {len(splits['train']):,} sentences "
             f"for train, {sizes}."
         )
-        return self.corpus({name: splits[name] for name in SPLITS}, [note])
+        return self.corpus({name: splits[name] for name in SPLITS}, [*notes, note])
+
+
+def split_named(name: str) -> str | None:
+    """Return the split in a name such as en_ewt-ud-dev, trainset, frTrain or en.tst, if any."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    for word in reversed(words):
+        match = _SPLIT_WORD.fullmatch(word.lower())
+        if match:
+            return match.lastgroup
+    return None
+
+
+def _pooling_notes(train: Sequence[Sentence]) -> list[str]:
+    """A warning if the training folder seems to hold the user's own splits."""
+    files = sorted({Path(sentence.source).name for sentence in train})
+    others = [name for name in files if split_named(name) in ("dev", "test")]
+    if len(files) < 2 or not others:
+        return []
+    return [
+        f"Every file in dataset.train is used for training, {', '.join(others):.200} too. To keep "
+        "your own splits, name their files in dataset.train, dataset.dev and dataset.test."
+    ]
 
 
 def named_paths(dataset: Dataset, request: Request) -> dict[str, Path]:

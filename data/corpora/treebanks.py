@@ -8,19 +8,13 @@ from typing import Literal
 
 from probes.core.errors import ProbesError, file_error, suggest
 from probes.core.parts import Natural
-from probes.data.corpora.base import SPLITS, Dataset, Request, UserPath, hold_out
+from probes.data.corpora.base import SPLITS, Dataset, Request, UserPath, hold_out, split_named
 from probes.data.readers import conll
 from probes.data.sentence import Corpus, Sentence, Split, WithheldError
 
 Names = str | tuple[str, ...] | None  # treebanks or languages, as the user typed them
 Files = dict[str, list[Path]]  # one treebank's files, by split
 
-_SPLIT_WORD = re.compile(
-    "(?:(?P<train>train|training|trn)"
-    "|(?P<dev>dev|devel|development|val|valid|validation)"
-    "|(?P<test>test|testing|tst))"
-    "(?:set|data|split|file)?"
-)
 _SPLIT_HINT = re.compile("train|trn|dev|val|test|tst|h[eo]ld.?out")
 
 
@@ -219,13 +213,3 @@ def _by_split(files: list[Path]) -> dict[str, list[Path]]:
             "fr-train.conllu, or move it away.",
         )
     return {"test": unnamed} if unnamed else {str(name): paths for name, paths in splits.items()}
-
-
-def split_named(name: str) -> str | None:
-    """Return the split in a name such as en_ewt-ud-dev, trainset, frTrain or en.tst, if any."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    for word in reversed(words):
-        match = _SPLIT_WORD.fullmatch(word.lower())
-        if match:
-            return match.lastgroup
-    return None

@@ -7,6 +7,7 @@ import probes
 from probes.core.errors import ProbesError
 from probes.core.workspace import Workspace
 from probes.data.corpora.base import Request
+from probes.data.corpora.files import ConlluFiles
 from probes.data.corpora.treebanks import Treebanks
 from probes.data.examples import Batching, SentenceExamples
 from probes.data.readers import conll
@@ -147,6 +148,13 @@ def test_pooled_and_stray_files_are_noted(tmp_path):
     notes = " ".join(load_files(tmp_path, ["old/medieval1", "old/medieval2", "stray"]).notes)
     assert "were pooled: old." in notes
     assert "left out: stray.conllu." in notes
+
+
+def test_a_training_folder_that_holds_a_test_file_is_noted(tmp_path):
+    load_files(tmp_path, ["fr/trainset", "fr/testset"])
+    request = Request(Workspace.at(None, None), "dependency", True)
+    notes = ConlluFiles(train=str(tmp_path / "fr")).load(request).notes
+    assert "used for training, testset.conllu too" in " ".join(notes)
 
 
 def test_a_sweep_gives_the_matrix_and_the_angles(train):

@@ -1,5 +1,9 @@
+import json
 import os
 import random
+import socket
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +16,7 @@ from pytorch_lightning.loggers import CSVLogger
 from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, TrainingArguments
 
 import probes
+from tests.support import ROOT
 
 pytestmark = pytest.mark.usefixtures("blank_images")
 
@@ -171,6 +176,27 @@ def test_other_processes_do_nothing(new_model, callback, tmp_path):
     scorer.on_train_batch_end(trainer, module, None, None, 3)
     scorer.on_train_end(trainer, module)
     assert not (tmp_path / "card").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_of_two_real_processes_only_the_first_scores(language_model, tiny, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+    shared |= {"GLOO_SOCKET_IFNAME": "lo", "LOCAL_WORLD_SIZE": "2", "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, Path(__file__).with_name("two_processes.py")]
+    command += [language_model("gpt2")[2], json.dumps(tiny), tmp_path]
+    processes = [
+        subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"
+    ]
+    try:
+        assert [process.wait(900) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    assert list(pandas.read_csv(tmp_path / "card-0" / "scorecard.csv").step) == [2, 3]
+    assert not (tmp_path / "card-1").exists()
 
 
 def test_mistakes_are_refused_before_the_first_step(train, callback, new_model):
