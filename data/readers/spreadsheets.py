@@ -142,7 +142,7 @@ def _sentence(path: Path, line: int, by_key: Mapping[str, Any], role: str) -> st
     elif not fault and (is_missing(text.strip()) or text == "None"):
         fault = f"is {text}, a missing value"
     if fault:
-        raise file_error(path, line, f"the {role} sentence {fault}. Mend or remove the row.")
+        raise file_error(path, line, f"the {role} sentence {fault}. Correct or remove the row.")
     return str(text.strip())
 
 
@@ -177,7 +177,9 @@ class _RegionReader:
             raise file_error(self.path, None, message)
         self.wide = self._region_columns() if self.region is None else []
         read = {self.item, self.condition, self.paradigm, self.region, self.region_number}
-        read |= set(self.wide or [self.text])
+        read.update(self.wide)
+        if not self.wide:
+            read.add(self.text)
         self.carried = [i for i, column in enumerate(table.header) if column and i not in read]
         self.spell_group, self.spell_condition = _Spellings(), _Spellings()
         self.spell_region = _Spellings()
@@ -239,7 +241,7 @@ class _RegionReader:
                 raise file_error(self.path, row.line, message + "Remove or renumber one.")
             fault = f"is {text}, a missing value" if is_missing(text) else text_fault(text)
             if fault:
-                message = f"region {region:.40} of {where} {fault}. Mend it, or leave it empty."
+                message = f"region {region:.40} of {where} {fault}. Correct it, or leave it empty."
                 raise file_error(self.path, row.line, message)
             draft.lines[condition, region] = row.line
             draft.texts.setdefault(condition, {})[region] = text
@@ -297,7 +299,7 @@ class _RegionReader:
                 self.path,
                 drafts[lacking].line,
                 f"item {lacking:.40} has no condition {condition:.40}, which {count:,} of the "
-                f"{len(drafts):,} items have, such as item {having:.40}. Add it or mend its name. "
+                f"{len(drafts):,} items have, such as item {having:.40}. Add it, or fix its name. "
                 "Items with other conditions, such as fillers, need another paradigm.",
             )
         return list(counts)

@@ -74,7 +74,7 @@ def _parse(path: Path, text: str, line: int) -> Any:
     except (ValueError, RecursionError) as error:
         line += getattr(error, "lineno", 1) - 1
         cause = getattr(error, "msg", first_line(error))
-        raise file_error(path, line, f"not valid JSON ({cause}). Mend it.") from None
+        raise file_error(path, line, f"not valid JSON ({cause}). Correct it.") from None
 
 
 def _record(path: Path, line: int, pair: Any) -> Record:
@@ -135,9 +135,9 @@ def _syntaxgym(path: Path, name: str, suite: Any) -> list[Item]:
         message = f"{where} has no {error}. Give a SyntaxGym suite, or pairs with good and bad."
         raise file_error(path, None, message) from None
     except (TypeError, AttributeError):
-        raise file_error(path, None, f"{where} is not in SyntaxGym's format. Mend it.") from None
+        raise file_error(path, None, f"{where} is not in SyntaxGym's format. Correct it.") from None
     except ValueError as error:
-        raise file_error(path, None, f"{where}: {error}. Mend it.") from None
+        raise file_error(path, None, f"{where}: {error}. Correct it.") from None
     return items
 
 

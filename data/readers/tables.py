@@ -211,7 +211,7 @@ def _quotes_are_text(text: str, start: int) -> bool:
 def _workbook_rows(path: Path, is_header: HeaderTest, notes: list[str]) -> Iterator[Row]:
     """The header and the rows after it, from the one sheet that has a header."""
     values = _open_workbook(path, formulas=False)
-    starts = {}
+    starts: dict[str, int] = {}
     for sheet in values.worksheets:
         for line, cells in enumerate(sheet.iter_rows(max_row=HEADER_WITHIN, values_only=True), 1):
             if is_header({column_key(str(cell)) for cell in cells}):
