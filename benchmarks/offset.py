@@ -12,17 +12,16 @@ import torch
 from benchmarks.harness import training
 from probes.training.fit import fit
 
-PROBES = ("polar", "offset")
 REPEATS = 3
 
 
-def main() -> None:
-    """Time both probes' fits, and print their dev scores and the ratio of their times."""
-    spent: dict[str, list[float]] = {name: [] for name in PROBES}
+def compare_fits(probes: tuple[str, str], overrides: list[str], repeats: int = REPEATS) -> None:
+    """Time two probes' fits, and print their dev scores and the second's time over the first's."""
+    spent: dict[str, list[float]] = {name: [] for name in probes}
     # In turns and in CPU seconds, so that other work on the machine weighs on both alike.
-    for repeat in range(REPEATS):
-        for name in PROBES:
-            run = training(f"probe={name}", "dataset=ewt", "layer=7", "device=cpu", *sys.argv[1:])
+    for repeat in range(repeats):
+        for name in probes:
+            run = training(f"probe={name}", "dataset=ewt", "device=cpu", *overrides)
             recipe, seed = run.experiment.recipe, run.experiment.seed
             examples = run.examples()
             hardware = run.setup.hardware
@@ -33,9 +32,16 @@ def main() -> None:
                 run.scorer.tune(examples["dev"])
                 score = run.scorer.score(examples["dev"]).tally("tree_las").value() or 0
                 print(f"{name}: dev tree LAS {100 * score:.2f}")
-    polar, offset = (statistics.median(spent[name]) for name in PROBES)
+    first, second = (statistics.median(spent[name]) for name in probes)
     print(f"{torch.get_num_threads()} threads, {hardware.precision}")
-    print(f"polar {polar:.1f} and offset {offset:.1f} CPU seconds: {offset / polar:.2f}x")
+    print(
+        f"{probes[0]} {first:.1f} and {probes[1]} {second:.1f} CPU seconds: {second / first:.2f}x"
+    )
+
+
+def main() -> None:
+    """The offset probe against the polar probe, on BERT-base."""
+    compare_fits(("polar", "offset"), ["layer=7", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

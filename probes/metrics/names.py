@@ -55,6 +55,7 @@ METRICS = {
     "pair_acc": Metric("Pair accuracy", "percent"),
     "pair_margin": Metric("Pair margin"),
     "shift": Metric("Shift in bits"),
+    "steered_acc": Metric("Shifted the right way", "percent", MINOR),
     "odds": Metric("Odds in nats"),
     "selectivity": Metric("Selectivity in nats"),
     "surprisal": Metric("Bits a text", direction=-1),

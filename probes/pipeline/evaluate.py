@@ -288,6 +288,7 @@ class Evaluation(Context):
         setup, scorer, analysis = self.setup, self.scorer, self.analysis
         announce_hardware(setup)
         self._note_changed_data()
+        self._note_biased_conditional()
         seen = self._seen()
         origin = {key: value for key, value in self.saved.trained_on.items() if key != "seen"}
         origin |= {"run": str(self.run), "probe": self.saved.name}
@@ -306,6 +307,14 @@ class Evaluation(Context):
                 "trained_on": origin | {"settings": self.saved.config["dataset"]},
             }
             return publish(setup, scorer, outcome, seen, folder, logger)
+
+    def _note_biased_conditional(self) -> None:
+        is_conditional = self.saved.config["probe"].get("given") is not None
+        if is_conditional and not self.experiment.recipe.follows_dev:
+            self.notes.append(
+                "This probe was not stopped on its dev loss, as in earlier versions, whose "
+                "conditional bits were biased. Train it again."
+            )
 
     def _note_changed_data(self) -> None:
         before, notes = self.saved.trained_on["digests"], self.setup.notes

@@ -48,6 +48,12 @@ def moved(home):
     return [*files, f"model.name={home / 'model'}", f"cache_dir={home / 'cache'}", "figures=false"]
 
 
+def test_a_released_conditional_probe_is_called_biased(cli, stored):
+    home = stored / "format_2"
+    again = cli("evaluate", f"run={home / 'runs' / 'given'}", *moved(home))
+    assert any("biased" in note for note in again.results["notes"])
+
+
 def test_entries_that_extend_a_subset_give_the_stored_fit_again(cli, stored):
     home = stored / "format_2"
     assert len(list(home.glob("cache/activations/*-1/rest.f16"))) == 2
