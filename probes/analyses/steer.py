@@ -108,7 +108,7 @@ class Steer(Analysis):
         """A copy with its model loaded, and every item checked against the model and the probe."""
         purpose = f"analysis={self.label}"
         probe = steering_probe(evaluation.probe, purpose)
-        items = self._read_items(evaluation.notes)
+        items = self._read_items(probe.relations, evaluation.notes)
         for item in items:
             _check_arcs(item, probe.relations)
         model = evaluation.language_model(purpose, self.precision)
@@ -128,9 +128,9 @@ class Steer(Analysis):
             )
         return ready
 
-    def _read_items(self, notes: list[str]) -> list[Ambiguity]:
+    def _read_items(self, relations: Sequence[str], notes: list[str]) -> list[Ambiguity]:
         if self.suite == GENERATED:
-            items = generated_ambiguities()
+            items = _with_known_relations(generated_ambiguities(), relations, notes)
             notes.append("The ambiguities are synthetic.")
         elif absolute(self.suite).is_file():
             items = read_ambiguities(absolute(self.suite), notes)
@@ -274,6 +274,23 @@ def _dose_lines(seeds: Sequence[Run]) -> dict[str, charts.Line]:
 
 def _reversed(push: Push) -> Push:
     return push._replace(dose=-push.dose)
+
+
+def _with_known_relations(
+    items: list[Ambiguity], relations: Sequence[str], notes: list[str]
+) -> list[Ambiguity]:
+    """The generated items that the probe can score. If it can score none, all, to be refused."""
+    kept = [
+        item
+        for item in items
+        if all(relation in relations for *_, relation in item.first.arcs + item.second.arcs)
+    ]
+    if 0 < len(kept) < len(items):
+        notes.append(
+            f"{len(items) - len(kept)} of the {len(items)} ambiguities are left out: they have a "
+            "relation that the probe does not know."
+        )
+    return kept or items
 
 
 def _check_arcs(item: Ambiguity, relations: Sequence[str]) -> None:

@@ -314,6 +314,14 @@ def test_the_report_has_the_claim(cli, causal, suite, tmp_path):
     assert "Can be steered" in (report / "ladder.md").read_text()
 
 
+def test_generated_items_with_an_unknown_relation_are_counted(cli, masked):
+    """The demo grammar has no coordination."""
+    settings = ["analysis.limit=2", "analysis.draws=1", "analysis.curve=[]", "figures=false"]
+    results = cli("evaluate", f"run={masked}", "analysis=steer", *settings).results
+    assert results["counts"]["dev/items"] == 2
+    assert any("24 of the 48" in note for note in results["notes"])
+
+
 def test_generated_arcs_join_the_words_that_they_name():
     items = generated_ambiguities()
     assert len({item.sentence for item in items}) == len(items) == 48
