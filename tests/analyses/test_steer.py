@@ -314,10 +314,13 @@ def test_the_report_has_the_claim(cli, causal, suite, tmp_path):
     assert "Can be steered" in (report / "ladder.md").read_text()
 
 
-def test_generated_items_with_an_unknown_relation_are_counted(cli, masked):
-    """The demo grammar has no coordination."""
+def test_generated_items_with_an_unknown_relation_are_counted(cli, masked, tmp_path):
+    saved = SavedProbe.read(masked)
+    relations = [name.replace("conj", "list") for name in saved.labels["relations"]]
+    renamed = replace(saved, labels={"relations": relations})
+    (tmp_path / "probe.safetensors").write_bytes(renamed.to_bytes())
     settings = ["analysis.limit=2", "analysis.draws=1", "analysis.curve=[]", "figures=false"]
-    results = cli("evaluate", f"run={masked}", "analysis=steer", *settings).results
+    results = cli("evaluate", f"run={tmp_path}", "analysis=steer", *settings).results
     assert results["counts"]["dev/items"] == 2
     assert any("24 of the 48" in note for note in results["notes"])
 
