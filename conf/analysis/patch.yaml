@@ -7,6 +7,7 @@ limit: null  # the first N items of each paradigm; for causalgym N test pairs, a
 precision: auto  # of the language model: fp32 if it fits
 sites: [block]  # any of block, attention, mlp, heads
 layers: []  # empty means all
+regions: []  # by name; empty means all
 subspaces: [whole]  # any of whole, mean, logistic, das, a run folder, a .npy file
 draws: 4  # random subspaces
 seed: 0

@@ -202,6 +202,12 @@ def test_what_must_hold_in_any_model(patch, tmp_path):
     assert run.metrics["test/all_odds_vs_random"] == pytest.approx(0, abs=1e-4)
 
 
+def test_a_region_has_the_same_odds_alone(patch):
+    _, every = patch(LABELLED, layers=[1])
+    _, alone = patch(LABELLED, layers=[1], regions=["middle"])
+    assert list(alone.odds) == pytest.approx(list(every[every.region == "middle"].odds), abs=1e-4)
+
+
 def test_all_heads_together_are_the_attention(language_model, tmp_path):
     model, tokenizer, _ = language_model("gpt2")
     model = copy.deepcopy(model)
@@ -425,6 +431,7 @@ def test_a_stopped_map_resumes_after_its_last_task(patch, monkeypatch, tmp_path,
         ({"subspaces": ["means"]}, "Did you mean mean"),
         ({"subspaces": ["das"], "sites": ["heads"], "das_rank": 17}, "the 16 dimensions"),
         ({"subspaces": ["mean"], "limit": 1}, "no two items without a sentence in common"),
+        ({"regions": ["cu"]}, "Did you mean cue"),
         ({"conditions": ["a"]}, "two conditions"),
         ({"keys": {"model.window": 8}}, r"mine.csv:\d: the text has \d+ tokens"),
     ],

@@ -52,6 +52,7 @@ class Patch(Analysis):
         tuple[Literal["block", "attention", "mlp", "heads"], ...], Field(min_length=1)
     ] = ("block",)
     layers: tuple[Natural, ...] = ()
+    regions: tuple[str, ...] = ()
     subspaces: Annotated[tuple[str, ...], Field(min_length=1)] = ("whole",)
     draws: Annotated[Positive, Field(le=100)] = 4
     seed: Natural = 0
@@ -70,7 +71,7 @@ class Patch(Analysis):
     def _suite_is_absolute(cls, suite: str) -> str:
         return suite if suite in (*CREDITS, CAUSALGYM) else str(absolute(suite))
 
-    @field_validator("paradigms", "layers", "conditions", mode="before")
+    @field_validator("paradigms", "layers", "regions", "conditions", mode="before")
     @classmethod
     def _none_is_empty(cls, given: Any) -> Any:
         return () if given is None else given
@@ -106,6 +107,11 @@ class Patch(Analysis):
                 f"analysis.layers: there is no layer {layers[-1]}. Choose from 0 to {last_layer}."
             )
         tasks = self._read_tasks(context)
+        known = {region for task in tasks for region in task.regions}
+        for region in self.regions:
+            if region not in known:
+                hint = suggest(region, known)[:400]
+                raise ProbesError(f"analysis.regions: no task has {region} to patch. {hint}")
         choices = self._choices(context, layers)
         plan = self._plan(choices, layers)
 
@@ -117,7 +123,9 @@ class Patch(Analysis):
             )
         counts = Counter[str]()
         is_fitted = any(choice.is_fitted for choice in choices)
-        examples = [Examples.of(task, model, is_fitted, counts) for task in tasks]
+        examples = [
+            Examples.of(task, model, is_fitted, counts).only_in(self.regions) for task in tasks
+        ]
         scored = [[each.task.digest, [pair.id for pair in each.pairs]] for each in examples]
         precision = model.encoder.hardware.precision
         ready = self.model_copy(update={"precision": precision, "items": digest(scored)})
@@ -200,7 +208,8 @@ class Patch(Analysis):
         loaded = context.model.loaded
         temporary = loaded.temporary_folder if loaded else None
         cache = temporary.path if temporary else context.workspace.cache_dir
-        settings = [self.draws, self.seed, self.das_rank, self.das_steps, self.das_learning_rate]
+        das = [self.das_rank, self.das_steps, self.das_learning_rate]
+        settings = [self.regions, self.draws, self.seed, das]
         effects = map_tasks(self._mapper, self._tasks, cache / "memos", settings)
         model.encoder.release()
 

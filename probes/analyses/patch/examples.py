@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -40,6 +40,7 @@ class Examples:
     task: Task
     all: Sequence[Example]
     pairs: Sequence[Pair]  # those that are scored
+    regions: Sequence[str] = ()  # those that are patched; none means all
 
     @classmethod
     def of(cls, task: Task, model: LanguageModel, is_fitted: bool, counts: Counter[str]) -> Self:
@@ -61,6 +62,16 @@ class Examples:
         examples = [example for _, of_pair in (*scored, *training) for example in of_pair]
         return cls(task, examples, [pair for pair, _ in scored])
 
+    def only_in(self, regions: Sequence[str]) -> Self:
+        """The same examples, to be patched in these regions alone. The task must have one."""
+        narrowed = replace(self, regions=regions)
+        if (narrowed.ends[:, self.scored] == NO_TOKEN).all():
+            raise ProbesError(
+                f"{self.task.name} has no region to patch that has words in both sentences. Add "
+                "one to analysis.regions, or leave it out with analysis.paradigms."
+            )
+        return narrowed
+
     @property
     def ways(self) -> int:
         """How many examples a pair gives."""
@@ -80,12 +91,13 @@ class Examples:
     def ends(self) -> np.ndarray:
         """The position of each region's last token in the base and source, (2, examples, regions).
 
-        A region that is empty in either sentence has NO_TOKEN in both.
+        A region that is not patched, or is empty in either sentence, has NO_TOKEN in both.
         """
         base = [example.base_ends for example in self.all]
         source = [example.source_ends for example in self.all]
         ends = np.array([base, source])
-        return np.where((ends == NO_TOKEN).any(0), NO_TOKEN, ends)
+        is_wanted = np.isin(self.task.regions, self.regions or self.task.regions)
+        return np.where(is_wanted & (ends != NO_TOKEN).all(0), ends, NO_TOKEN)
 
     @cached_property
     def after_cue(self) -> np.ndarray:
