@@ -1,4 +1,4 @@
-"""Heat maps of a patch's odds: layer by region for each subspace, and layer by head."""
+"""A patch's figures: heat maps of layer by region and by head, and each task's scores."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from probes.analyses.patch.table import MapRow
-from probes.figures.style import COLUMN, PAGE, new_figure, shorten, text_width
+from probes.figures.style import COLUMN, DARK, MUTED, PAGE, RIGHT, new_figure, shorten, text_width
 from probes.figures.theme import SMALL
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ Panel = dict[tuple[int, Any], float]  # the odds at each layer and column
 _CELL_WIDTH, _CELL_HEIGHT = 0.16, 0.13  # inches
 _NARROWEST_PANEL = 1.05
 _MOST_TICKS = 16
+_ARBITRARY = "das, arbitrary"
 
 
 class HeatMap(NamedTuple):
@@ -57,7 +58,7 @@ def _region_panels(rows: Sequence[MapRow]) -> dict[str, Panel]:
     for row in rows:
         panels[row.subspace][row.layer, row.region] = row.odds
         if row.subspace == "das":
-            panels["das, arbitrary"][row.layer, row.region] = row.odds - row.selectivity
+            panels[_ARBITRARY][row.layer, row.region] = row.odds - row.selectivity
     return panels
 
 
@@ -70,7 +71,7 @@ def _head_panels(rows: Sequence[MapRow]) -> dict[str, Panel]:
             panels[f"{row.subspace} at {row.region}"][row.layer, row.head] = row.odds
             if row.subspace == "das":
                 arbitrary = row.odds - row.selectivity
-                panels[f"das, arbitrary at {row.region}"][row.layer, row.head] = arbitrary
+                panels[f"{_ARBITRARY} at {row.region}"][row.layer, row.head] = arbitrary
     return panels
 
 
@@ -83,7 +84,9 @@ def _draw(panels: Mapping[str, Panel], column_label: str) -> "Figure":
     columns = list(dict.fromkeys(column for _, column in cells))
     labels = [shorten(str(column), 18) for column in columns]
     titles = [shorten(title, 36) for title in panels]
-    limit = max(abs(odds) for panel in panels.values() for odds in panel.values()) or 1
+    largest = {title: max(map(abs, panel.values())) for title, panel in panels.items()}
+    # DAS can move arbitrary labels so far that every other panel would be blank.
+    limit = max(odds for title, odds in largest.items() if not title.startswith(_ARBITRARY)) or 1
     scale = {
         "cmap": colormaps["RdBu_r"].with_extremes(bad="#CCCCCC"),
         "vmin": -limit,
@@ -114,6 +117,38 @@ def _draw(panels: Mapping[str, Panel], column_label: str) -> "Figure":
         axes.set_visible(False)
     for axes in grid[:, 0]:
         axes.set_ylabel("layer")
-    bar = figure.colorbar(image, ax=grid, label="odds (nats)", fraction=0.1 / figure.get_figwidth())
+    extend = "max" if max(largest.values()) > limit else "neither"
+    fraction = 0.1 / figure.get_figwidth()
+    bar = figure.colorbar(image, ax=grid, label="odds (nats)", fraction=fraction, extend=extend)
     bar.outline.set_visible(False)
+    return figure
+
+
+def score_panels(scores: Mapping[str, Mapping[str, Mapping[str, float]]]) -> "Figure":
+    """A panel for each task, with a bar for each of its scores and a line for the interval.
+
+    A score is as in `Cell.numbers`: its value is under "", and any interval under low and high.
+    """
+    names = list(next(iter(scores.values())))
+    across = min(3, len(scores))
+    down = -(-len(scores) // across)
+    figure = new_figure(max(COLUMN, 1.2 + 1.9 * across), 0.3 + down * (0.4 + 0.13 * len(names)))
+    grid = figure.subplots(down, across, sharex=True, sharey=True, squeeze=False)
+    for axes, (task, of_task) in zip(grid.flat, scores.items(), strict=False):
+        for place, (name, numbers) in enumerate(of_task.items()):
+            is_reference = name == "source" or "random" in name.split("_")
+            axes.barh(place, numbers[""], 0.7, color=MUTED if is_reference else RIGHT)
+            if "low" in numbers:
+                axes.hlines(place, numbers["low"], numbers["high"], color=DARK, linewidth=0.8)
+        axes.axvline(0, color=DARK, linewidth=0.5)
+        axes.set_title(shorten(task, 30), size=SMALL)
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+    grid[0, 0].set_yticks(range(len(names)), [shorten(name) for name in names])
+    grid[0, 0].invert_yaxis()
+    for axes in grid.flat[len(scores) :]:
+        axes.set_visible(False)
+    for axes in grid.flat[len(scores) - across : len(scores)]:
+        axes.set_xlabel("odds (nats)")
+        axes.tick_params(labelbottom=True)
     return figure

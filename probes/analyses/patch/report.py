@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from probes.analyses import charts
-from probes.analyses.patch.figures import heat_maps
+from probes.analyses.patch.figures import heat_maps, score_panels
 from probes.analyses.patch.table import MAP, MapRow, read_map
 from probes.metrics.compare import interval
 from probes.metrics.items import by_paradigm
@@ -29,23 +30,27 @@ _COLUMNS = {
     "odds_vs_random": "Less random",
     "odds_vs_das": "Less DAS",
 }
-_SHOWN_MAPS = 6
+_BY_TASK = "Odds in nats, with 95% intervals over a task's pairs, any draws and any seeds."
+_SHOWN_CHARTS = 6
+_TASKS_A_CHART = 9
 
 
 def sections(runs: Sequence[Run]) -> list[Section]:
-    """The scores, the first heat maps, and folded away, each task's scores and the other maps."""
+    """The scores and the first figures, and folded away, each task's scores and the rest."""
     groups = charts.ordered(runs)
-    maps = []
+    figures = []
     warnings = []
     for number, (title, seeds) in enumerate(charts.titled(groups).items(), 1):
+        of_run = list(_task_charts(title, seeds))
         if is_intact(seeds[0].folder, seeds[0].results, MAP):
-            prefix = f"patch{number}_" if len(groups) > 1 else "patch_"
-            maps += [replace(chart, name=prefix + chart.name) for chart in _maps(title, seeds)]
+            of_run += _maps(title, seeds)
         else:
             warnings.append(f"{seeds[0].folder / MAP} is missing or has changed, and is not drawn.")
-    detail = [_by_paradigm(groups), *maps[_SHOWN_MAPS:]]
+        prefix = f"patch{number}_" if len(groups) > 1 else "patch_"
+        figures += [replace(chart, name=prefix + chart.name) for chart in of_run]
+    detail = [_by_paradigm(groups), *figures[_SHOWN_CHARTS:]]
     return [
-        Section("Patches", [ABOUT, _scores(runs, groups), *maps[:_SHOWN_MAPS]], warnings),
+        Section("Patches", [ABOUT, _scores(runs, groups), *figures[:_SHOWN_CHARTS]], warnings),
         Section("Patches by task", detail, folded=True),
     ]
 
@@ -78,22 +83,45 @@ def _scores(runs: Sequence[Run], groups: Sequence[Sequence[Run]]) -> Table:
     return probe_table("patch", caption, header, [(seeds[0], rows(seeds)) for seeds in groups])
 
 
-def _by_paradigm(groups: Sequence[Sequence[Run]]) -> Table:
-    """A row for each task, and a column for each subspace and for the selectivity of DAS."""
-    names = dict.fromkeys(name for seeds in groups for name in _subspaces(seeds[0]))
+def _task_columns(groups: Sequence[Sequence[Run]]) -> dict[str, str]:
+    """The heading of each subspace's odds, and of the selectivity of DAS."""
     columns = {}
-    for name in names:
+    for name in dict.fromkeys(name for seeds in groups for name in _subspaces(seeds[0])):
         columns[f"{name}_odds"] = name
         if name.rpartition("_")[2] == "das" and "random" not in name:
             columns[f"{name}_selectivity"] = f"{name} selectivity"
+    return columns
+
+
+def _by_paradigm(groups: Sequence[Sequence[Run]]) -> Table:
+    """A row for each task."""
+    columns = _task_columns(groups)
 
     def rows(seeds: Sequence[Run]) -> list[list[str | Cell]]:
         cells = [_cells(seeds, metric) for metric in columns]
         return [[task, *(each.get(task, Cell("")) for each in cells)] for task in cells[0]]
 
-    caption = "Odds in nats, with 95% intervals over a task's pairs, any draws and any seeds."
     blocks = [(seeds[0], rows(seeds)) for seeds in groups]
-    return probe_table("patch_by_paradigm", caption, ["Task", *columns.values()], blocks)
+    return probe_table("patch_by_paradigm", _BY_TASK, ["Task", *columns.values()], blocks)
+
+
+def _task_charts(title: str, seeds: Sequence[Run]) -> Iterator[Chart]:
+    """The same scores as bars, where there are several tasks."""
+    cells = {name: _cells(seeds, metric) for metric, name in _task_columns([seeds]).items()}
+    tasks = list(cells["source"])
+    for part, start in enumerate(range(0, len(tasks), _TASKS_A_CHART) if len(tasks) > 1 else ()):
+        scores = {
+            task: {name: of_tasks[task].numbers for name, of_tasks in cells.items()}
+            for task in tasks[start : start + _TASKS_A_CHART]
+        }
+        rows = [
+            [task, name, *map(numbers.get, ("", "low", "high"))]
+            for task, of_task in scores.items()
+            for name, numbers in of_task.items()
+        ]
+        data = ["paradigm", "subspace", "odds", "low", "high"], rows
+        name = f"tasks_part{part + 1}" if part else "tasks"
+        yield Chart(name, f"{title}. {_BY_TASK}", partial(score_panels, scores), data=data)
 
 
 def _cells(seeds: Sequence[Run], metric: str) -> dict[str, Cell]:
