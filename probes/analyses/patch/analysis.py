@@ -85,17 +85,10 @@ class Patch(Analysis):
 
     @field_validator("subspaces")
     @classmethod
-    def _subspaces_exist(cls, given: tuple[str, ...]) -> tuple[str, ...]:
-        """Paths become absolute. `random` may be named, though it always comes."""
-        found = []
-        for name in given:
-            if name in BUILT_IN:
-                found.append(name)
-            elif name != "random":
-                if not absolute(name).exists():
-                    hint = suggest(name, BUILT_IN)
-                    raise ValueError(f"{name} is no method, run folder or .npy file. {hint[:-1]}")
-                found.append(str(absolute(name)))
+    def _paths_are_absolute(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        """`random` may be named, though it always comes."""
+        named = (name for name in given if name != "random")
+        found = (name if name in BUILT_IN else str(absolute(name)) for name in named)
         return tuple(dict.fromkeys(found)) or ("whole",)
 
     def prepare(self, context: Context) -> Self:

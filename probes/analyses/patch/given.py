@@ -9,7 +9,7 @@ import torch
 
 from probes.analyses.editing import trained_for
 from probes.analyses.patch.subspaces import Matrix, Probes, orthogonal
-from probes.core.errors import ProbesError, file_error, first_line
+from probes.core.errors import ProbesError, file_error, first_line, suggest
 from probes.models.sites import PARTS, Site
 from probes.pipeline.context import Context
 from probes.pipeline.evaluate import Evaluation, changed_experiment, read_probe
@@ -35,6 +35,11 @@ class Given:
 
     def read(self, path: Path) -> list[Matrix | Probes]:
         """The new subspaces in a .npy file, a run's folder or a sweep's."""
+        if not path.exists():
+            raise ProbesError(
+                f"analysis.subspaces: {path} is no run folder or .npy file, and {path.name} is no "
+                f"method. {suggest(path.name, BUILT_IN)}"
+            )
         if path.suffix.lower() == ".npy":
             return [self._matrix(path)]
         if not path.is_dir() or (path / PROBE).exists():
