@@ -4,4 +4,4 @@ defaults:
 
 label: smollm2-1.7b
 name: HuggingFaceTB/SmolLM2-1.7B
-default_layer: 8
+default_layer: 16

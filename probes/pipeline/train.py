@@ -19,6 +19,7 @@ from probes.models.loaded import Loaded
 from probes.pipeline.activations import Memo, Setup
 from probes.pipeline.experiment import Experiment
 from probes.pipeline.outcome import Outcome, logged_settings, publish, stored_inputs, tracked
+from probes.pipeline.validity import check_training_size
 from probes.runs.results import INCIDENTAL, PROBE, Results, check_writable
 from probes.runs.saved_probe import SavedProbe
 from probes.scoring.base import Scorer
@@ -75,6 +76,9 @@ class Training:
         self.planned = setup.resolved(self.scorer, with_precision=False)
         if setup.layers:
             setup.notes += self.planned.probe.idle_settings(self.probe.blueprint)
+        fits_trees = self.planned.target.kind in ("dependency", "constituency")
+        if setup.layers and fits_trees and self.planned.probe.has_rank:
+            setup.notes += check_training_size(setup.corpus, self.probe.blueprint.width)
 
     @classmethod
     def of(

@@ -6,7 +6,7 @@ import numpy as np
 
 from probes.core.files import digest
 from probes.data.overlap import Seen, is_leak
-from probes.data.sentence import Split
+from probes.data.sentence import Corpus, Split
 from probes.metrics.bootstrap import number_documents
 from probes.metrics.names import METRICS, format_score
 from probes.metrics.statistic import Statistic
@@ -15,6 +15,23 @@ from probes.scoring.base import Scored
 
 _SOURCES = {"train": "training data", "dev": "dev data, on which its settings are chosen"}
 _MOST_QUOTED = 4
+# With fewer training words than this for each dimension, GPT-2's polar probe loses about 5 UUAS
+# or more. Narrower vectors than `_WIDE` were not measured.
+_WORDS_A_DIMENSION, _WIDE = 40, 256
+
+
+def check_training_size(corpus: Corpus, width: int) -> list[str]:
+    """A note if there are too few training words to fit a map of vectors this wide."""
+    words = corpus.splits["train"].words
+    enough = _WORDS_A_DIMENSION * width
+    if width < _WIDE or words >= enough or corpus.provenance == "synthetic":
+        return []
+    return [
+        f"{words:,} training words are few for vectors of width {width:,}, so these scores "
+        f"understate the model, and more so than a narrower one. Train on {enough:,} or more."
+    ]
+
+
 _NO_DOCUMENTS = "none"
 
 Documents = dict[tuple[str, str], str]  # from a split's name and digest to `documents_digest`

@@ -18,6 +18,7 @@ from probes.data.sentence import Split
 from probes.data.stimuli.grammar import sentences
 from probes.runs.saved_probe import SavedProbe
 from tests.support import DEMO, ROOT, save_tiny_model, write_treebank
+from tests.support.families import save_family
 
 TRAIN, DEV, NEW = (sentences(100, 0)[a:b] for a, b in ((0, 60), (60, 80), (80, 100)))
 PLUGIN = ["--config-dir", ROOT / "examples" / "plugin" / "conf"]
@@ -271,3 +272,11 @@ def test_code_that_came_with_a_run_is_never_run(
         probes.load(run / "probe.safetensors")
     assert not (tmp_path / "ran").exists()
     assert kind not in sys.modules
+
+
+@pytest.mark.parametrize(("width", "noted"), [(32, False), (512, True)])
+def test_a_run_says_when_it_has_too_little_data_for_its_width(cli, quick, tmp_path, width, noted):
+    model = save_family(tmp_path / "model", "bert", hidden_size=width)
+    data = ["dataset=conllu", f"dataset.train={write_treebank(tmp_path / 'few.conllu')}"]
+    notes = cli("train", *quick, *data, f"model.name={model}").results["notes"]
+    assert any("width 512" in note and "20,480 or more" in note for note in notes) == noted
