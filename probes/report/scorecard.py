@@ -7,6 +7,7 @@ from typing import Any
 
 from probes.core.files import to_csv, write_atomically
 from probes.metrics.compare import ALPHA, Comparison
+from probes.metrics.items import FEWEST_PARADIGMS
 from probes.metrics.names import UNDEFINED, display_name
 from probes.report import plot
 from probes.report.blocks import Cell, Chart, Report, Section, Table, score_with_interval
@@ -120,6 +121,8 @@ def _summary_table(rows: Sequence[Row], tests: Tests) -> Table:
         f"seed{'s' * (seeds > 1)} of the probe. The layer, by UUAS, and each metric's "
         "strongest baseline are chosen on dev."
     )
+    strongest = {runs[0]["control"] for row in rows for runs in row.baselines.values()}
+    caption += f" The baseline is {' or '.join(sorted(strongest))}."
     if 1 < len(rows) <= MOST_SIDE_BY_SIDE:
         caption += " A bold score is significantly above every other model's."
     return Table("scorecard", caption, header, lines)
@@ -172,7 +175,10 @@ def _phenomenon_blocks(rows: Sequence[Row]) -> Iterator[Table | Chart]:
         title: [_cell(PAIR_METRIC, scores[name]) for name in counts]
         for title, scores in columns.items()
     }
-    caption = "Accuracy by phenomenon, with 95% intervals."
+    caption = (
+        "Accuracy by phenomenon. The 95% intervals cover items, and also paradigms where a "
+        f"phenomenon has {FEWEST_PARADIGMS} or more."
+    )
     labels = [f"{_words(name)} ({count:,})" for name, count in counts.items()]
     if len(rows) > MOST_SIDE_BY_SIDE:
         lines = [[title, *own] for title, own in cells.items()]
