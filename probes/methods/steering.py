@@ -134,9 +134,10 @@ class WordFinder:
     def find(self, spellings: Sequence[Alignment], ids: list[int], first: int) -> list[Span] | None:
         """Each word's tokens, if the sentence or a start token before it is at `ids[first]`."""
         starts = [first]
-        if ids[first : first + len(self.prefix)] == self.prefix:
-            starts.insert(0, first + len(self.prefix))
-        for start in starts:
+        # A caller may add a start token where the tokenizer adds one too.
+        while self.prefix and ids[starts[-1] :][: len(self.prefix)] == self.prefix:
+            starts.append(starts[-1] + len(self.prefix))
+        for start in reversed(starts):
             for spelling in spellings:
                 if ids[start : start + len(spelling.ids)] == spelling.ids:
                     spans = zip(spelling.starts, spelling.ends, strict=True)
