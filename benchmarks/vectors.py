@@ -30,7 +30,12 @@ def plain_vectors(model: Any, tokenizer: Any, sentence: Sentence) -> torch.Tenso
     ids = [tokenizer.bos_token_id, *(token for word in pieces for token in word)]
     output = model(torch.tensor([ids]), output_hidden_states=True, tie_last_hidden_states=False)
     tokens = torch.cat(output.hidden_states)[:, 1:]
-    return torch.stack([word.mean(1) for word in tokens.split(list(map(len, pieces)), 1)], 1)
+    means = []
+    for word, vectors in zip(pieces, tokens.split(list(map(len, pieces)), 1), strict=True):
+        # A space that is a token of its own, as before a digit, is no part of the word.
+        first = int(tokenizer.decode(word[0]) == " ")
+        means.append(vectors[:, first:].mean(1))
+    return torch.stack(means, 1)
 
 
 def main(name: str = "HuggingFaceTB/SmolLM2-1.7B") -> None:
