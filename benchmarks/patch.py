@@ -1,12 +1,15 @@
-"""A whole-vector map and DAS on Pythia-70m, beside pyvene. Usage: python -m benchmarks.patch PYTHON
+"""A whole-vector map and DAS on Pythia-70m, beside pyvene.
+
+Usage: python -m benchmarks.patch PYTHON [--narrow-head]
 
 PYTHON is the interpreter of another environment, with `pip install pyvene`. Both sides make the
-same edits on CausalGym's npi_any_subj-relc, on the CPU, so no random subspaces are run here.
+same edits on CausalGym's npi_any_subj-relc, on the CPU, so no random subspaces are run here. With
+--narrow-head, pyvene's model is told to run its LM head only where it is read, as ours does.
 """
 
+import argparse
 import json
 import subprocess
-import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -25,8 +28,8 @@ from probes.models.surprisal import LanguageModel
 from probes.models.text import TextEncoder, TextModel
 
 NAME, TASK = "EleutherAI/pythia-70m", "npi_any_subj-relc"
-TEST_PAIRS = 16
-RECIPE = DasRecipe(rank=1, steps=15, learning_rate=5e-3, seed=0)
+TEST_PAIRS = 12
+RECIPE = DasRecipe(rank=1, steps=12, learning_rate=5e-3, seed=0)
 JOBS: dict[str, tuple[Choice, list[int]]] = {
     "whole": (Whole("whole"), [1, 2, 3, 4, 5, 6]),
     "das": (Das("das", RECIPE), [3]),
@@ -43,10 +46,13 @@ def ours(model: LanguageModel, examples: Examples, job: str) -> tuple[np.ndarray
     return np.array(odds), time.process_time() - started
 
 
-def pyvene(python: str, examples: Examples, width: int) -> dict[str, tuple[np.ndarray, float]]:
+def pyvene(
+    python: str, narrow_head: bool, examples: Examples, width: int
+) -> dict[str, tuple[np.ndarray, float]]:
     """The same for each job, from the same tokens, first direction, batches and learning rates."""
     request = {
         "model": NAME,
+        "narrow_head": narrow_head,
         "layers": {job: layers for job, (_, layers) in JOBS.items()},
         "examples": [
             each._asdict() | {"targets": each.targets[0].tolist()} for each in examples.all
@@ -67,7 +73,7 @@ def pyvene(python: str, examples: Examples, width: int) -> dict[str, tuple[np.nd
     return {job: (np.array(odds), seconds) for job, (odds, seconds) in answer.items()}
 
 
-def main(python: str) -> None:
+def main(python: str, narrow_head: bool) -> None:
     """Print both times, and how far apart the odds are."""
     workspace = Workspace.at()
     encoder = TextEncoder(TextModel(name=NAME), workspace, Hardware.choose("cpu", "fp32"))
@@ -76,7 +82,7 @@ def main(python: str) -> None:
     # As in a real run, the training sentences are read only where a direction is fitted.
     examples = {job: Examples.of(task, model, job == "das", Counter()) for job in JOBS}
     found = {job: ours(model, examples[job], job) for job in JOBS}
-    theirs = pyvene(python, examples["das"], encoder.block_shape().width)
+    theirs = pyvene(python, narrow_head, examples["das"], encoder.block_shape().width)
     for job, (odds, seconds) in found.items():
         other_odds, other_seconds = theirs[job]
         print(
@@ -87,6 +93,7 @@ def main(python: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        raise SystemExit(__doc__)
-    main(sys.argv[1])
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("python")
+    parser.add_argument("--narrow-head", action="store_true")
+    main(**vars(parser.parse_args()))
