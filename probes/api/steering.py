@@ -33,7 +33,7 @@ def as_steered_sentence(given: str | Sequence[str], mask_token: str | None) -> S
     """`as_sentence`, except that the mask token in a text is one word."""
     if not (isinstance(given, str) and mask_token and mask_token in given):
         return as_sentence(given)
-    words = []
+    words: list[str] = []
     for piece in re.split(f"({re.escape(mask_token)})", given):
         words += [piece] if piece == mask_token else split_words(piece)
     return typed_as(as_sentence(words), given)

@@ -152,7 +152,7 @@ class Decodability:
         found = {}
         metric = self._word_order_metric(run)
         linear = word_order_baseline(run, self._fits, f"{self.split}/{metric}") if metric else None
-        if linear:
+        if linear and metric:
             found["control=linear"] = [linear], metric
         alike = [other for other in self._fits if self._is_baseline_of(other, run)]
         for control, fits in group_by(alike, lambda other: other["control"]).items():

@@ -180,8 +180,9 @@ def _phenomenon_blocks(rows: Sequence[Row]) -> Iterator[Table | Chart]:
         f"phenomenon has {FEWEST_PARADIGMS} or more."
     )
     labels = [f"{_words(name)} ({count:,})" for name, count in counts.items()]
+    lines: list[list[str | Cell]]
     if len(rows) > MOST_SIDE_BY_SIDE:
-        lines = [[title, *own] for title, own in cells.items()]
+        lines = [[title, *of_model] for title, of_model in cells.items()]
         yield Table("phenomena", caption, ["Model", *labels], lines)
         return
 

@@ -48,7 +48,7 @@ def sections(runs: Sequence[Run]) -> list[Section]:
             warnings.append(f"{seeds[0].folder / MAP} is missing or has changed, and is not drawn.")
         prefix = f"patch{number}_" if len(groups) > 1 else "patch_"
         figures += [replace(chart, name=prefix + chart.name) for chart in of_run]
-    detail = [_by_paradigm(groups), *figures[_SHOWN_CHARTS:]]
+    detail: list[Table | Chart] = [_by_paradigm(groups), *figures[_SHOWN_CHARTS:]]
     return [
         Section("Patches", [ABOUT, _scores(runs, groups), *figures[:_SHOWN_CHARTS]], warnings),
         Section("Patches by task", detail, folded=True),
