@@ -60,7 +60,7 @@ def fit_seconds(first_import: str, variables: dict[str, str]) -> float:
 def main() -> None:
     """Time each case on an idle machine, and then with half of the cores busy."""
     cores = len(usable_cores())
-    for load in (0, max(1, cores // 2)):
+    for load in (0, cores):
         print(f"{load} busy processes on {cores} cores")
         with busy_processes(load):
             for name, (first_import, variables) in CASES.items():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from probes.core.errors import ProbesError
 from probes.core.files import digest
+from probes.core.threads import sharing_cores
 from probes.data.examples import DeviceCache, Examples
 from probes.data.overlap import Seen
 from probes.methods.base import Probe
@@ -184,6 +185,7 @@ class Training:
                 shared.fitted[family, rank] = Fitted(probe, losses, seconds)
         return shared.fitted.pop(key, None)
 
+    @sharing_cores()
     def run(self, folder: Path) -> Results:
         """Extract the vectors, train, score the held-out splits, and write the run folder."""
         check_writable(folder)

@@ -87,9 +87,20 @@ def test_a_fit_leaves_the_callers_distributed_job_alone(cli, quick, monkeypatch)
     assert os.environ["WORLD_SIZE"] == "4"
 
 
-def test_spinning_threads_follow_the_idle_cores(monkeypatch):
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, [4, 3, 2, 4, 1]),
+        ({"OMP_WAIT_POLICY": "passive"}, [4, 4, 2, 4, 1]),
+        ({"OMP_WAIT_POLICY": "passive", "OMP_NUM_THREADS": "4"}, [4] * 5),
+    ],
+)
+def test_threads_follow_the_idle_cores(monkeypatch, variables, expected):
     machine = SimpleNamespace(wall=0.0, others=0.0, threads=4)
     monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setattr(threads, "usable_cores", lambda: list(range(8)))
     monkeypatch.setattr(threads, "_sample", lambda: threads._Sample(machine.wall, machine.others))
     monkeypatch.setattr(threads, "time", SimpleNamespace(monotonic=lambda: machine.wall))
@@ -105,7 +116,7 @@ def test_spinning_threads_follow_the_idle_cores(monkeypatch):
 
     assert after_a_second(8) == 4  # the caller's own code is left alone
     with threads.sharing_cores():
-        assert [after_a_second(busy) for busy in (0.1, 5.1, 5.6, 0, 8)] == [4, 3, 2, 4, 1]
+        assert [after_a_second(busy) for busy in (0.1, 4.5, 5.6, 0, 8)] == expected
     assert machine.threads == 4
 
 
