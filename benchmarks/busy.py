@@ -13,25 +13,24 @@ from probes.core.threads import usable_cores
 
 SETTINGS = ["probe=distance", "dataset=ewt", "dataset.limit=2000", "layer=6", "device=cpu"]
 
-# The first import decides how OpenMP's threads wait. The first fit only warms up.
+# The first fit only warms up.
 FIT = """
 import sys
-import {first}
 from benchmarks.harness import training
 from probes.core.threads import sharing_cores
 
 for steps in (5, 100):
-    run = training(*sys.argv[1:], f"recipe.max_steps={{steps}}")
+    run = training(*sys.argv[1:], f"recipe.max_steps={steps}")
     with sharing_cores():
         seconds = run.fit(run.examples())
 print(seconds)
 """
 CASES = {
-    "one thread": ("probes", {"OMP_NUM_THREADS": "1"}),
+    "one thread": {"OMP_NUM_THREADS": "1"},
     # torch's own behaviour: libgomp reads this as unset, and `sharing_cores` leaves it alone.
-    "spinning threads": ("probes", {"OMP_WAIT_POLICY": ""}),
-    "command line": ("probes", {}),
-    "Python, torch imported first": ("torch", {}),
+    "spinning threads": {"OMP_WAIT_POLICY": ""},
+    "sleeping threads": {"OMP_WAIT_POLICY": "passive"},
+    "default": {},
 }
 
 
@@ -47,10 +46,10 @@ def busy_processes(count: int) -> Iterator[None]:
             process.wait()
 
 
-def fit_seconds(first_import: str, variables: dict[str, str]) -> float:
+def fit_seconds(variables: dict[str, str]) -> float:
     """The wall time of one fit, in a new process."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "MKL_"))}
-    command = [sys.executable, "-c", FIT.format(first=first_import), *SETTINGS, *sys.argv[1:]]
+    command = [sys.executable, "-c", FIT, *SETTINGS, *sys.argv[1:]]
     done = subprocess.run(command, env=environment | variables, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr)
@@ -58,13 +57,13 @@ def fit_seconds(first_import: str, variables: dict[str, str]) -> float:
 
 
 def main() -> None:
-    """Time each case on an idle machine, and then with half of the cores busy."""
+    """Time each case on an idle machine, and then with half and all of its cores busy."""
     cores = len(usable_cores())
-    for load in (0, cores):
+    for load in (0, cores // 2, cores):
         print(f"{load} busy processes on {cores} cores")
         with busy_processes(load):
-            for name, (first_import, variables) in CASES.items():
-                print(f"  {name}: {fit_seconds(first_import, variables):.2f} s", flush=True)
+            for name, variables in CASES.items():
+                print(f"  {name}: {fit_seconds(variables):.2f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ package costs nothing.
 """
 
 import importlib
-import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 from probes.core.install import require_linked_folders
@@ -22,11 +20,6 @@ if TYPE_CHECKING:
     from probes.api.trained import TrainedProbe, load
     from probes.api.tree import Tree
     from probes.core.errors import ProbesError
-
-# Threads that spin while they wait make a fit many times slower on shared cores. OpenMP reads this
-# when torch is imported; probes.core.threads deals with a caller who has imported it already.
-if "torch" not in sys.modules:
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 __version__ = "0.2.0"
 __all__ = [

@@ -18,7 +18,6 @@ from tqdm import tqdm
 from probes.core.errors import ProbesError
 from probes.core.files import digest, readable_size
 from probes.core.messages import is_watched
-from probes.core.threads import adapt_threads
 from probes.core.workspace import Workspace
 from probes.data.sentence import Split
 from probes.data.store.earlier import earlier_entries
@@ -224,7 +223,6 @@ def _downloads(
 ) -> Iterator[tuple[list[int], Download]]:
     """Run the model, and yield each batch's sentence numbers with its copy to the host."""
     for chunk in encoder.encode(split, layers, counts):
-        adapt_threads()
         members = list(chunk.sentences)
         words = split.lengths[members].sum()
         for vectors in chunk.layers.values():

@@ -12,6 +12,7 @@ from probes.api.inputs import as_list, as_loaded, as_path, as_settings, public
 from probes.api.pipeline import Settings, _composed
 from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware
+from probes.core.threads import sharing_cores
 from probes.core.workspace import Workspace
 from probes.data.stimuli.texts import Texts, as_text, from_file, from_table
 from probes.models.surprisal import LanguageModel
@@ -75,6 +76,7 @@ def _as_texts(given: Any, column: str | None, by: str | Sequence[str] | None) ->
     return Texts([as_text(text, f"texts[{index}]") for index, text in enumerate(listed)])
 
 
+@sharing_cores()
 def score_texts(model: Any, texts: Texts, tokenizer: Any, settings: Settings) -> pandas.DataFrame:
     """`surprisal`, for texts that are already read."""
     for note in texts.notes:

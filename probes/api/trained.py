@@ -27,6 +27,7 @@ from probes.api.steering import SteeredPasses, as_arcs, as_steered_sentence
 from probes.api.tree import Tree, render_all
 from probes.core.errors import ProbesError
 from probes.core.files import write_atomically
+from probes.core.threads import sharing_cores
 from probes.data.punctuation import scored_words
 from probes.data.sentence import Sentence
 from probes.methods.incremental import IncrementalProbe
@@ -332,6 +333,7 @@ class TrainedProbe:
         return Tree(tree.forms, tree.heads, tree.relations, tree.brackets)
 
 
+@sharing_cores()
 def render_parses(probe: TrainedProbe, sentences: Sequence[Sentence], format: str) -> str:
     """Many trees as one file, with the model run in batches."""
     # A probe that gives no tree, or none for this format, is refused before its model is loaded.
@@ -340,6 +342,7 @@ def render_parses(probe: TrainedProbe, sentences: Sequence[Sentence], format: st
     return render_all(trees, format)
 
 
+@sharing_cores()
 def render_incremental_parses(probe: TrainedProbe, sentences: Sequence[Sentence]) -> str:
     """The parse after each word of each sentence, as text."""
     module = probe._exact

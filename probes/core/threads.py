@@ -1,9 +1,8 @@
 """Keeping torch's threads from slowing a run on cores that other work shares.
 
 OpenMP's threads spin while they wait for each other, so one that has lost its core stalls the rest.
-Importing `probes` makes them sleep instead, but only if torch has not been imported yet. Where that
-came too late, torch is given only as many threads as there are idle cores. Sleeping threads are
-limited only on crowded cores, since their number changes the rounding.
+So torch is given only as many threads as there are idle cores. Making them sleep instead, with
+OMP_WAIT_POLICY=passive, costs an idle virtual machine most of the gain of its second thread.
 """
 
 import os
@@ -18,7 +17,6 @@ import torch
 
 _SAMPLE_SECONDS = 0.25
 _NEGLIGIBLE_LOAD = 0.25  # in cores
-_CROWDED = 0.6  # the share of the cores that other work takes
 
 
 class _Sample(NamedTuple):
@@ -59,19 +57,12 @@ _meter = _LoadMeter()
 _callers_threads: ContextVar[int | None] = ContextVar("callers_threads", default=None)
 
 
-def _threads_sleep() -> bool:
-    return os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive"
-
-
 @contextmanager
 def sharing_cores() -> Iterator[None]:
     """Let `adapt_threads` lower the number of torch's threads, and restore it afterwards."""
     threads = torch.get_num_threads()
     nested = _callers_threads.get() is not None
-    chosen_by_user = "OMP_WAIT_POLICY" in os.environ and (
-        "OMP_NUM_THREADS" in os.environ or not _threads_sleep()
-    )
-    if nested or threads == 1 or chosen_by_user:
+    if nested or threads == 1 or "OMP_WAIT_POLICY" in os.environ:  # the user has chosen
         yield
         return
     token = _callers_threads.set(threads)
@@ -89,7 +80,5 @@ def adapt_threads() -> None:
     if most is None:
         return
     threads = max(1, min(most, _meter.idle_cores()))
-    if _threads_sleep() and _meter.load < _CROWDED * len(usable_cores()):
-        threads = most
     if threads != torch.get_num_threads():
         torch.set_num_threads(threads)

@@ -22,6 +22,7 @@ import numpy as np
 from probes.api.run import Run as RunFolder
 from probes.core.errors import ProbesError, file_error, visible
 from probes.core.messages import progress_bar
+from probes.core.threads import sharing_cores
 from probes.data.punctuation import choose_convention
 from probes.data.readers import brackets, conll
 from probes.data.sentence import Sentence, Split
@@ -80,6 +81,7 @@ class Explorer:
         self.judge = Judge.for_metrics(self.layers.metrics)
         self.memo = Memo()
 
+    @sharing_cores()
     def contents(self) -> Contents:
         """Read the runs. What cannot be read from the corpus or the model is named in a note."""
         best, name = self.layers.best, self.layers.split

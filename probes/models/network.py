@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware
+from probes.core.threads import adapt_threads
 from probes.models.base import upload
 from probes.models.blocks import reader_of
 from probes.models.checkpoint import Checkpoint
@@ -122,6 +123,7 @@ class Network:
         """
         if logits is not False and not self.head:
             raise ProbesError(f"{self.checkpoint.name} is loaded without an LM head: no logits.")
+        adapt_threads()
         with ExitStack() as context:
             if start:
                 self._refuse_sites_below(start, [*(edit.site for edit in edits), *reads])

@@ -17,7 +17,6 @@ from probes.core.errors import ProbesError
 from probes.core.files import digest, readable_size
 from probes.core.hardware import Hardware, seeded
 from probes.core.memory import free_memory
-from probes.core.threads import adapt_threads
 from probes.core.workspace import Workspace
 from probes.data.corpora.base import Request
 from probes.data.examples import Examples
@@ -302,7 +301,6 @@ class Setup:
         if not (self.layers and sentences):
             return found
         for chunk in self.encoder.encode(Split("text", sentences), self.layers, counts):
-            adapt_threads()
             rows = torch.cat([chunk.layers[layer] for layer in self.layers], 1).float().cpu()
             lengths = [len(sentences[index]) for index in chunk.sentences]
             for index, part in zip(chunk.sentences, rows.split(lengths), strict=True):

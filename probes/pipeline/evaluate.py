@@ -8,6 +8,7 @@ from typing import Any
 from probes.core.errors import ProbesError, suggest
 from probes.core.kinds import refuse_enclosed_code
 from probes.core.parts import build_part
+from probes.core.threads import sharing_cores
 from probes.core.workspace import Workspace
 from probes.data.corpora.base import SPLITS, Dataset, FileDataset
 from probes.data.examples import Examples
@@ -282,6 +283,7 @@ class Evaluation(Context):
                 add_baseline(scored[name], "chain", chain_tree, split, self.scorer)
         return Outcome(scored)
 
+    @sharing_cores()
     def publish(self, folder: Path) -> Results:
         """Score the dataset, or run the analysis, and write a run folder."""
         self._claim(folder)

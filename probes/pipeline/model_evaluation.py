@@ -11,6 +11,7 @@ from pydantic import SerializeAsAny
 from probes.core.errors import ProbesError
 from probes.core.hardware import Hardware, Precision
 from probes.core.parts import Settings, build_part
+from probes.core.threads import sharing_cores
 from probes.core.workspace import Workspace
 from probes.data.corpora.base import Dataset, Request
 from probes.data.sentence import Corpus, Split
@@ -124,6 +125,7 @@ class ModelEvaluation(Context):
         """The model, not loaded yet."""
         return as_text_encoder(self._encoder, self.model, purpose)
 
+    @sharing_cores()
     def publish(self, folder: Path) -> Results:
         """Run the analysis, and write a run folder."""
         self._claim(folder)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from probes.core.errors import ProbesError, suggest
+from probes.core.threads import adapt_threads
 from probes.data.examples import Batch, Examples
 from probes.data.sentence import Sentence
 from probes.methods.base import Probe
@@ -116,6 +117,7 @@ class Scorer(ABC):
         rows = 0
         bits = Scored(scored.units if scored else 0)
         for batch in map(in_float64, examples.scoring_batches()):
+            adapt_threads()
             if scored is not None:
                 loss += float(probe.loss(batch))
                 rows += len(batch.mask)

@@ -91,8 +91,8 @@ def test_a_fit_leaves_the_callers_distributed_job_alone(cli, quick, monkeypatch)
     ("variables", "expected"),
     [
         ({}, [4, 3, 2, 4, 1]),
-        ({"OMP_WAIT_POLICY": "passive"}, [4, 4, 2, 4, 1]),
-        ({"OMP_WAIT_POLICY": "passive", "OMP_NUM_THREADS": "4"}, [4] * 5),
+        ({"OMP_NUM_THREADS": "4"}, [4, 3, 2, 4, 1]),
+        ({"OMP_WAIT_POLICY": "passive"}, [4] * 5),
     ],
 )
 def test_threads_follow_the_idle_cores(monkeypatch, variables, expected):
@@ -118,18 +118,6 @@ def test_threads_follow_the_idle_cores(monkeypatch, variables, expected):
     with threads.sharing_cores():
         assert [after_a_second(busy) for busy in (0.1, 4.5, 5.6, 0, 8)] == expected
     assert machine.threads == 4
-
-
-@pytest.mark.parametrize(
-    ("before", "given", "expected"),
-    [("", None, "passive"), ("", "active", "active"), ("sys.modules['torch'] = sys", None, "None")],
-)
-def test_threads_sleep_if_there_is_still_time_to_say_so(before, given, expected):
-    environment = {k: v for k, v in os.environ.items() if k != "OMP_WAIT_POLICY"}
-    environment |= {"OMP_WAIT_POLICY": given} if given else {}
-    code = f"import os, sys\n{before}\nimport probes\nprint(os.environ.get('OMP_WAIT_POLICY'))"
-    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=ROOT)
-    assert printed.decode().strip() == expected
 
 
 @pytest.mark.parametrize("command", [["-m", "probes", "train"], ["-c", "from probes import train"]])

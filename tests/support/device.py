@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from probes.core import hardware
+
 CPU, GPU = torch.device("cpu"), torch.device("cuda:0")
 MEMORY_BYTES = 8 * 10**9
 
@@ -179,10 +181,7 @@ def simulated_gpu():
         "set_device": lambda _: None,
         "get_device_name": lambda *_, **__: card.name,
         "get_device_properties": lambda *_, **__: card,
-        "get_device_capability": lambda *_, **__: (
-            7,
-            0,
-        ),  # a card without bf16
+        "get_device_capability": lambda *_, **__: (7, 0),  # a card without bf16
         "mem_get_info": lambda *_, **__: (MEMORY_BYTES, MEMORY_BYTES),
         "manual_seed_all": card.seeds.append,
         "manual_seed": card.seeds.append,
@@ -197,5 +196,8 @@ def simulated_gpu():
         patch.setattr(torch, "Generator", _Generator)
         patch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # a mode holds only in its own thread
         patch.setenv("USE_HUB_KERNELS", "0")  # CUDA kernels cannot run here, so fetch none
-        with _CudaRules():
-            yield card
+        try:
+            with _CudaRules():
+                yield card
+        finally:
+            hardware._require_usable.cache_clear()  # it remembers that this card worked
