@@ -27,6 +27,7 @@ DATABASE_ERRORS = (
 )
 
 _LEXICOGRAPHER_FILES = 45
+_PARTS_OF_SPEECH = {"n": "noun", "v": "verb", "a": "adj", "r": "adv"}
 # A sense key's first digit gives its part of speech. 5 is a satellite adjective.
 _SENSE_KEY_TYPES = {"1": "n", "2": "v", "3": "a", "4": "r", "5": "a"}
 
@@ -55,7 +56,24 @@ class Reader(WordNetCorpusReader):
 
     def base_forms(self, form: str, part_of_speech: str) -> list[str]:
         """Return every base form of a word. NLTK's `morphy` returns only the first."""
-        return list(self._morphy(form, part_of_speech))
+        endings = self.MORPHOLOGICAL_SUBSTITUTIONS[part_of_speech]
+        regular = [form.removesuffix(old) + new for old, new in endings if form.endswith(old)]
+        candidates = [form, *self.irregular_forms[part_of_speech].get(form, regular)]
+        return [base for base in dict.fromkeys(candidates) if base in self.words[part_of_speech]]
+
+    @cached_property
+    def words(self) -> dict[str, set[str]]:
+        """The lemmas of each part of speech."""
+        return {tag: set(self.all_lemma_names(tag)) for tag in _PARTS_OF_SPEECH}
+
+    @cached_property
+    def irregular_forms(self) -> dict[str, dict[str, list[str]]]:
+        """For each part of speech, the base forms of each irregular word."""
+        found = {}
+        for tag, name in _PARTS_OF_SPEECH.items():
+            lines = (self.files / f"{name}.exc").read_text(encoding="utf-8").splitlines()
+            found[tag] = {form: bases for form, *bases in map(str.split, lines)}
+        return found
 
     @cached_property
     def uses(self) -> Counter[tuple[str, str]]:

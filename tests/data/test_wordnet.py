@@ -44,6 +44,24 @@ def test_in_a_tree_it_is_the_path_length(parents):
 
 
 @installed
+@pytest.mark.parametrize(
+    ("form", "tag", "expected"),
+    [
+        ("years", "n", ["years", "year"]),
+        ("axes", "n", ["ax", "axis"]),
+        ("saw", "v", ["saw", "see"]),
+        ("taller", "a", ["tall"]),
+        ("taller", "n", []),
+    ],
+)
+def test_every_base_form_is_found(form, tag, expected):
+    from probes.data.lexical.nltk_reader import open_reader
+
+    wordnet = database.WordNet(Workspace.at())
+    assert open_reader(wordnet.place, wordnet.edition).base_forms(form, tag) == expected
+
+
+@installed
 def test_distances_are_nltks():
     from probes.data.lexical.nltk_reader import open_reader
 
