@@ -182,7 +182,8 @@ def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
     if changed:
         problems.append(
             "A model or its stored vectors changed between runs, so each version is shown apart "
-            f"and never pooled: {', '.join(changed)}. Remove the stale runs, or fit them again."
+            f"and never pooled: {', '.join(changed)}. Remove the stale runs, or fit them again. "
+            "To follow a model through training, use probes.ScorecardCallback."
         )
     return runs, problems
 

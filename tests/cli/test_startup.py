@@ -21,7 +21,7 @@ assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
 
 
 @pytest.mark.parametrize(
-    "arguments", [["train", "--help"], ["inspect", str(CASES / "clean.conllu")], ["cache"]]
+    "arguments", [["train", "--help"], ["inspect", str(CASES / "clean.conllu")], ["cache", "list"]]
 )
 def test_light_commands_import_no_heavy_library(arguments):
     subprocess.run([sys.executable, "-c", LIGHT_COMMAND, *arguments], cwd=ROOT, check=True)
