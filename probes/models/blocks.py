@@ -78,7 +78,9 @@ def block_modules(model: nn.Module) -> list[nn.Module]:
 def _callers(model: nn.Module, inner: nn.Module) -> tuple[nn.Module, ...]:
     """The transformers models that contain `inner`, outermost first."""
     # Asked of the class, because PEFT's and torch.compile's wrappers pass attributes on.
-    models = [module for module in model.modules() if hasattr(type(module), "main_input_name")]
+    models: list[Any] = [m for m in model.modules() if hasattr(type(m), "main_input_name")]
+    if stack_of(model)[1].model_type == "fsmt":  # its encoder is a plain module, and is run alone
+        models.append(reader_of(model))
     return tuple(outer for outer in models if inner in outer.modules())
 
 

@@ -60,7 +60,8 @@ def during_each_pass(
     current_pass = ExitStack()
 
     def begin(caller: Any, args: tuple[Any, ...], named: dict[str, Any]) -> None:
-        given = {caller.main_input_name: args[0], **named} if args else named
+        first_name = getattr(caller, "main_input_name", "input_ids")
+        given = {first_name: args[0], **named} if args else named
         arguments[caller] = {name: value for name, value in given.items() if value is not None}
         if caller is callers[-1]:
             # An outer model may see input_ids, and pass on only their embeddings.

@@ -20,7 +20,7 @@ from tests.support.families import DEPTH, check_family, encoder_for, save_family
 from tests.support.speech import save_speech_model
 
 FAMILIES = "mamba falcon_mamba rwkv albert xlnet xlm longformer deberta-v2 t5gemma clip"
-FAMILIES += " gemma3n_text whisper"
+FAMILIES += " gemma3n_text whisper fsmt"
 IDS = torch.tensor([[2, 40, 41, 42, 3], [2, 50, 51, 52, 3]])
 
 
