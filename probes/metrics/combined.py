@@ -32,6 +32,10 @@ class Combined(Statistic):
         """Score every part on the same resamples, and combine them, (k, units) -> (k,)."""
         return self.combine(np.array([part.values(weights) for part in self.parts]))
 
+    def sample_size(self, documents: np.ndarray | None) -> int:
+        """The smallest of any part."""
+        return min(part.sample_size(documents) for part in self.parts)
+
     def trials(self) -> float | None:
         """The least count of any part, if all of them are proportions."""
         counts = [count for count in (part.trials() for part in self.parts) if count]

@@ -112,7 +112,7 @@ def _data_errors(score: Statistic, value: float) -> list[_Error]:
         groupings.append(None)  # a few paradigms can agree by chance, where their items do not
     errors = []
     for documents in groupings:
-        count = score.units if documents is None else int(documents.max()) + 1
+        count = score.sample_size(documents)
         values = resample(score, documents, score.resamples)
         defined = values[np.isfinite(values)]
         if count < 2 or 2 * len(defined) <= len(values):

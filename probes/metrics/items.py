@@ -34,6 +34,10 @@ class ItemScores(Statistic):
         with np.errstate(invalid="ignore"):
             return np.asarray(totals / (weights @ self._known.astype(float)))
 
+    def scored_units(self) -> np.ndarray:
+        """The items whose score is known."""
+        return np.flatnonzero(self._known)
+
     def trials(self) -> float | None:
         """The number of known scores, if all of them are 0 or 1."""
         known = self.scores[self._known]

@@ -54,6 +54,15 @@ class Statistic(ABC):
         """If the score is a proportion, or a difference of two: how many answers it counts."""
         return None
 
+    def scored_units(self) -> np.ndarray:
+        """The numbers of the units that have a part in the score."""
+        return np.arange(self.units)
+
+    def sample_size(self, documents: np.ndarray | None) -> int:
+        """How many of the `documents`, or else of the units, have a part in the score."""
+        units = self.scored_units()
+        return len(units if documents is None else np.unique(documents[units]))
+
     def variances(self) -> list[Variance]:
         """The sources of variance that resampling its units does not show."""
         return []
@@ -124,6 +133,11 @@ class Tally(Statistic):
         if self.records and are_counts and self.limits() == (0, 1):
             return float(denominators.sum())
         return None
+
+    def scored_units(self) -> np.ndarray:
+        """The units that have a record."""
+        _, _, denominators = self._matrices
+        return np.flatnonzero(denominators.sum(1))
 
     def among(self, kept: np.ndarray) -> "Tally":
         """The tally of the units that `kept` marks, (units,). They keep their numbers."""

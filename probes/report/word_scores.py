@@ -96,6 +96,9 @@ class _Share(Statistic):
         with np.errstate(invalid="ignore"):
             return np.asarray(weights @ self.right / (weights @ self.totals))
 
+    def scored_units(self) -> np.ndarray:
+        return np.flatnonzero(self.totals)
+
     def limits(self) -> tuple[float, float]:
         return 0, 1
 

@@ -7,6 +7,7 @@ from scipy import stats
 from probes.metrics.combined import Difference
 from probes.metrics.compare import compare, compare_summaries, interval
 from probes.metrics.items import by_paradigm, item_scores
+from probes.metrics.statistic import Tally
 from tests.report.simulated import Suite, edge_scores
 
 pytestmark = pytest.mark.slow
@@ -14,9 +15,9 @@ pytestmark = pytest.mark.slow
 TRIALS = 250
 
 
-def coverage(study, truth):
+def coverage(study, truth, trials=TRIALS):
     random = np.random.default_rng(0)
-    lows, highs = np.array([study(random) for _ in range(TRIALS)]).T
+    lows, highs = np.array([study(random) for _ in range(trials)]).T
     return np.mean((lows <= truth) & (truth <= highs))
 
 
@@ -31,6 +32,29 @@ def test_a_random_subspace_in_the_probes_place(paradigms, items, draws, seeds):
         return interval(*(Difference(suite.subspace(), controls) for _ in range(seeds)))
 
     assert coverage(study, 0) >= 0.92
+
+
+@pytest.mark.parametrize("scored", [3, 5, 20])
+def test_a_score_on_a_few_of_many_sentences(scored):
+    def study(random):
+        tally = Tally(200)
+        for unit in random.choice(200, scored, replace=False):
+            tally.add(unit, random.normal(50, 10), 10)
+        return interval(tally)
+
+    assert coverage(study, 5, trials=1000) >= 0.92
+
+
+def test_a_score_within_one_sentence_or_document_has_no_interval():
+    tally = Tally(9)
+    tally.add(4, 62.0, 10)
+    assert interval(tally) is None
+    assert interval(Difference(tally, tally)) is None
+    tally.add(5, 41.0, 10)
+    assert interval(tally) is not None
+    tally.documents = np.arange(9) // 3
+    assert interval(tally) is None
+    assert interval(item_scores(np.array([2.5, np.nan, np.nan]), ["one"] * 3)) is None
 
 
 def test_leaving_paradigms_and_draws_out_would_fail_that_simulation():
