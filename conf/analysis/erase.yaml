@@ -12,5 +12,5 @@ draws: 8  # random subspaces
 detail_draws: 2  # how many of them also get nll, a refit and the dose curve
 seed: 0
 curve: [0.5]  # further doses, for the dose curve
-curve_limit: 200  # items for the dose curve; null means all
+curve_limit: 200  # random items for the dose curve; null means all
 refit: true  # fit the probe again on the edited vectors

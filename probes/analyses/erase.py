@@ -130,16 +130,17 @@ class Erase(EditingAnalysis):
         margins: Mapping[str, np.ndarray],
         subspaces: Mapping[str, Sequence[Subspace]],
     ) -> None:
-        """Add the accuracy at every dose of the curve, all on the same evenly spaced items."""
+        """Add the accuracy at every dose of the curve, all on the same sample of items."""
         doses = sorted(set(self.curve) - {0, self.dose})
         if not doses:
             return
         total = len(self._suite.items)
         count = min(total, self.curve_limit or total)
-        chosen = [index * total // count for index in range(count)]
+        # Suites alternate their kinds of item, so evenly spaced ones could all be of one kind.
+        chosen = np.sort(np.random.default_rng(self.seed).choice(total, count, replace=False))
         if count < total:
             scored.notes.append(
-                f"The dose curve is on {count:,} of the {total:,} items, evenly spaced. "
+                f"The dose curve is on {count:,} of the {total:,} items, drawn at random. "
                 "analysis.curve_limit=null takes all."
             )
         sample = self.model_copy()

@@ -66,15 +66,23 @@ def test_every_point_of_the_dose_curve_is_on_the_same_items(probed, suite, tmp_p
     quick = {"suite": suite, "refit": False, "nll_limit": 1, "draws": 3}
     run = evaluate(probed("gpt2"), tmp_path / "a", "erase", curve_limit=8, **quick)
     half = evaluate(probed("gpt2"), tmp_path / "b", "erase", dose=0.5, curve=[], **quick)
+    drawn = np.random.default_rng(0).choice(24, 8, replace=False)
     for dose, scored in ((1, run), (0.5, half)):
         items = pandas.read_csv(scored.folder / "scores" / "items.csv").query("draw < 2")
+        items = items[items.groupby(["condition", "draw"]).cumcount().isin(drawn)]
         for name in ("erased", "random", "order"):
-            expected = items[items.condition == name].correct[::3].mean()
+            expected = items[items.condition == name].correct.mean()
             assert run.metrics[f"test/{name}_pair_acc_at_{dose}"] == pytest.approx(expected)
-    assert (
-        run.metrics["test/pair_acc_at_0"]
-        == items.query("condition == 'intact'").correct[::3].mean()
-    )
+    assert run.metrics["test/pair_acc_at_0"] == items.query("condition == 'intact'").correct.mean()
+
+
+def test_the_dose_curve_has_both_kinds_of_alternating_items(probed, tmp_path):
+    rows = ["The baker waits.,The baker wait.", "The baker wait.,The baker waits."] * 40
+    (tmp_path / "pairs.csv").write_text("\n".join(["good,bad", *rows]))
+    quick = {"suite": str(tmp_path / "pairs.csv"), "refit": False, "nll_limit": 1, "draws": 3}
+    run = evaluate(probed("gpt2"), tmp_path / "run", "erase", curve_limit=40, **quick)
+    assert run.metrics["test/pair_acc"] == 0.5
+    assert run.metrics["test/pair_acc_at_0"] == pytest.approx(0.5, abs=0.2)
 
 
 def test_two_behaviour_runs_are_compared_on_their_items(cli, probed, suite, tmp_path):
