@@ -106,6 +106,8 @@ def read_ambiguities(path: Path, notes: list[str]) -> list[Ambiguity]:
     for row in table.rows:
         cells = {name: "" if at is None else row.cells[at] for name, at in positions.items()}
         item = _item(path, row, cells, len(items))
+        if positions["item"] is not None and is_missing(cells["item"]):
+            raise file_error(path, row.line, "item is empty. Give every row an id.")
         if (item.paradigm, item.id) in items:
             raise file_error(path, row.line, f"item {item.id} comes twice. Give it another id.")
         items[item.paradigm, item.id] = item

@@ -351,6 +351,7 @@ def test_a_table_is_read_as_people_save_it(tmp_path):
     ("row", "phrase"),
     [
         ("x,a b,2 obj,c,2 1 obj,d", "6 4 obj"),
+        ("n/a,a b,2 1 det,c,2 1 obj,d", "item is empty"),
         ("x,a b,2 1 obj,c,2 1 obj,d", "same arcs"),
         ("x,a b,2 -1 obj,c,2 1 obj,c", "both readings"),
         ("x,a b,2 -1 obj,,2 1 obj,c", "first_next is empty"),
